@@ -1,0 +1,1 @@
+"""Pytrees, argument checks and precision: what every other layer stands on."""
