@@ -1,0 +1,171 @@
+"""What every distribution offers."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pullback.base.arrays import (
+    Numbers,
+    Shape,
+    ShapeLike,
+    as_float,
+    as_numbers,
+    as_shape,
+    broadcast_shapes,
+    readable,
+    require,
+)
+from pullback.base.pytree import Immutable, static
+from pullback.bijectors import Bijector
+from pullback.distributions.domains import Domain, parameter
+
+
+class Pullback(NamedTuple):
+    """A distribution at an unconstrained point. The densities are summed over the batch."""
+
+    x: Array
+    log_prob: Array
+    log_det: Array
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static, parameter))
+class Distribution(Immutable, ABC):
+    """A batch of independent distributions of one family, each over values of ``event_shape``.
+
+    An invalid parameter is an error when its value is known, and gives NaN when it is traced.
+    """
+
+    expanded_to: Shape = static(default=(), init=False, repr=False)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if args:
+            _refuse_ambiguous_positionals(cls, args)
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for name, value, domain in self._parameters():
+            self._assign(**{name: self._checked(name, value, domain)})
+        _ = self.batch_shape  # Raises if the parameters do not broadcast.
+
+    @abstractmethod
+    def _log_prob(self, x: Array) -> Array:
+        """The log density for valid parameters, with ``-inf`` outside the support."""
+
+    @property
+    @abstractmethod
+    def bijector(self) -> Bijector:
+        """A map onto the support of the whole batch."""
+
+    @property
+    def event_shape(self) -> Shape:
+        return ()
+
+    @property
+    def batch_shape(self) -> Shape:
+        shapes = self._batch_shapes()
+        if self.expanded_to:
+            shapes["expand"] = self.expanded_to
+        return broadcast_shapes(type(self).__name__, **shapes)
+
+    @property
+    def shape(self) -> Shape:
+        return self.batch_shape + self.event_shape
+
+    @property
+    def is_discrete(self) -> bool:
+        return False
+
+    def log_prob(self, x: Numbers) -> Array:
+        """The normalised log density or mass, elementwise over the batch.
+
+        It is ``-inf`` outside the support, and NaN at NaN or for invalid parameters.
+        """
+        x = as_float(x)
+        batch_ndim = x.ndim - len(self.event_shape)
+        if x.shape[batch_ndim:] != self.event_shape:
+            raise ValueError(
+                f"{type(self).__name__}: x has shape {x.shape}, which must end in "
+                f"{self.event_shape}."
+            )
+        shape = broadcast_shapes(
+            type(self).__name__, x=x.shape[:batch_ndim], parameters=self.batch_shape
+        )
+        is_number = ~jnp.isnan(x).any(axis=tuple(range(batch_ndim, x.ndim)))
+        return self._where_valid(self._log_prob(x), shape, is_number)
+
+    def pull_back(self, u: Array) -> Pullback:
+        """Evaluate from ``u``. Families override this where a rounded ``x`` loses the density."""
+        x, log_det = self.bijector.forward_and_log_det(u)
+        return Pullback(x, jnp.sum(self.log_prob(x)), log_det)
+
+    def expand(self, shape: ShapeLike) -> Self:
+        """Independent copies, with batch shape ``shape``."""
+        shape = as_shape(shape)
+        if broadcast_shapes("expand", shape=shape, parameters=self.batch_shape) != shape:
+            raise ValueError(f"expand: batch shape {self.batch_shape} does not fit in {shape}.")
+        return self._with(expanded_to=shape)
+
+    def _parameters(self) -> Iterator[tuple[str, Numbers, Domain]]:
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            value = getattr(self, field.name)
+            # An alternative spelling that was not chosen is None.
+            if "domain" in field.metadata and not (value is None and field.default is None):
+                yield field.name, value, field.metadata["domain"]
+
+    def _batch_shapes(self) -> dict[str, Shape]:
+        return {
+            name: jnp.shape(value)[: jnp.ndim(value) - domain.ndim]
+            for name, value, domain in self._parameters()
+        }
+
+    def _checked(self, name: str, value: Numbers, domain: Domain) -> Numbers:
+        label = f"{type(self).__name__}: {name}"
+        value = as_numbers(value, label)
+        if jnp.ndim(value) < domain.ndim:
+            kind = "vector" if domain.ndim == 1 else "matrix"
+            raise ValueError(f"{label} has shape {jnp.shape(value)}, but must be a {kind}.")
+        if not isinstance(value, jax.core.Tracer):
+            require(domain.holds(readable(value)), label, value, domain.description)
+        return value
+
+    def _one_of(self, **spellings: Numbers) -> str:
+        """The name of the one spelling that was given."""
+        given = [name for name, value in spellings.items() if value is not None]
+        if len(given) != 1:
+            options = " or ".join(f"{name}=" for name in spellings)
+            raise TypeError(f"{type(self).__name__} needs exactly one of {options}.")
+        return given[0]
+
+    def _is_valid(self) -> Numbers:
+        valid: Numbers = True
+        for _, value, domain in self._parameters():
+            # Known values passed their check when the distribution was built.
+            if isinstance(value, jax.core.Tracer):
+                valid &= domain.holds(value)
+        return valid
+
+    def _where_valid(self, value: Array, shape: Shape, also: Numbers = True) -> Array:
+        # Adding the NaN, rather than selecting it, leaves nothing extra in the gradient.
+        return jnp.broadcast_to(value + jnp.where(self._is_valid() & also, 0.0, jnp.nan), shape)
+
+    def _pulled_back(self, x: Array, log_probs: Array, log_dets: Array) -> Pullback:
+        total = jnp.sum(self._where_valid(log_probs, self.batch_shape))
+        return Pullback(x, total, jnp.sum(log_dets))
+
+
+def _refuse_ambiguous_positionals(family: type[Distribution], args: tuple[Any, ...]) -> None:
+    _, *parameters = inspect.signature(family.__init__).parameters.values()
+    keywords = [f"{p.name}=" for p in parameters if p.kind is p.KEYWORD_ONLY]
+    if keywords and len(args) > len(parameters) - len(keywords):
+        raise TypeError(
+            f"{family.__name__} takes {', '.join(keywords)} by keyword only. Books and libraries "
+            "disagree on what a value in that position means, so say which you mean."
+        )

@@ -1,0 +1,55 @@
+"""Families between two finite bounds."""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+from jax import Array
+
+from pullback.base.arrays import Numbers, as_float
+from pullback.bijectors.bounds import BETWEEN, require_increasing
+from pullback.bijectors.elementwise import Interval, Point
+from pullback.distributions.domains import FINITE, POSITIVE, parameter
+from pullback.distributions.univariate import Univariate
+from pullback.special.gamma_ratios import log_beta
+from pullback.special.logspace import times_log
+
+
+class Uniform(Univariate):
+    """Constant density between finite bounds. For an improper flat prior use `pb.interval`."""
+
+    lower: Numbers = parameter(FINITE)
+    upper: Numbers = parameter(FINITE)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_increasing("Uniform", self.lower, self.upper)
+
+    @property
+    def bounds(self) -> tuple[Numbers, Numbers]:
+        return self.lower, self.upper
+
+    @property
+    def bijector(self) -> Interval:
+        return Interval(self.batch_shape, self.batch_shape, self.lower, self.upper, (BETWEEN,))
+
+    def _is_valid(self) -> Numbers:
+        return super()._is_valid() & (self.lower < self.upper)
+
+    def _log_density(self, point: Point) -> Array:
+        return -jnp.log(self.upper - self.lower)
+
+
+class Beta(Univariate):
+    """Density proportional to ``x ** (a - 1) * (1 - x) ** (b - 1)`` on (0, 1)."""
+
+    a: Numbers = parameter(POSITIVE)
+    b: Numbers = parameter(POSITIVE)
+
+    @property
+    def bounds(self) -> tuple[Numbers, Numbers]:
+        return 0.0, 1.0
+
+    def _log_density(self, point: Point) -> Array:
+        kernel = times_log(self.a - 1, point.log_above_lower)
+        kernel += times_log(self.b - 1, point.log_below_upper)
+        return kernel - log_beta(as_float(self.a), as_float(self.b))

@@ -1,0 +1,156 @@
+"""Families on the whole numbers, for likelihoods."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import gammaln
+
+from pullback.base.arrays import Numbers, as_float
+from pullback.bijectors import Bijector
+from pullback.distributions.base import Distribution
+from pullback.distributions.domains import (
+    COUNT,
+    LOG_ODDS,
+    LOG_WEIGHT,
+    NON_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    SIMPLEX,
+    parameter,
+    vector_of,
+)
+from pullback.special.gamma_ratios import log_beta, log_rising_ratio
+from pullback.special.logspace import log_sigmoid, times_log
+
+
+def _log_power(count: Array, base: Array) -> Array:
+    """``log(base ** count)``, with a finite gradient where both are 0."""
+    return count * jnp.log(jnp.where(count == 0, 1, base))
+
+
+def _log_successes_and_failures(successes: Array, failures: Array, probs: Array) -> Array:
+    return _log_power(successes, probs) + failures * jnp.log1p(-jnp.where(failures == 0, 0, probs))
+
+
+class Discrete(Distribution):
+    """A family on 0, 1, ..., ``largest``."""
+
+    @abstractmethod
+    def _log_mass(self, count: Array) -> Array: ...
+
+    @property
+    def largest(self) -> Numbers:
+        return jnp.inf
+
+    @property
+    def is_discrete(self) -> bool:
+        return True
+
+    @property
+    def bijector(self) -> Bijector:
+        raise TypeError(f"{type(self).__name__} is discrete, so no bijector maps onto its support.")
+
+    def _log_prob(self, x: Array) -> Array:
+        inside = COUNT.holds(x) & (x <= self.largest)
+        return self._log_mass(jnp.where(inside, x, 0)) + jnp.where(inside, 0.0, -jnp.inf)
+
+
+class Bernoulli(Discrete):
+    """0 or 1. Give the chance of 1 as ``probs=`` or ``logits=``."""
+
+    probs: Numbers = parameter(PROBABILITY, default=None, kw_only=True)
+    logits: Numbers = parameter(LOG_ODDS, default=None, kw_only=True)
+    largest = 1
+
+    def __post_init__(self) -> None:
+        self._one_of(probs=self.probs, logits=self.logits)
+        super().__post_init__()
+
+    def _log_mass(self, count: Array) -> Array:
+        if self.logits is None:
+            return _log_successes_and_failures(count, 1 - count, self.probs)
+        return log_sigmoid((2 * count - 1) * self.logits)
+
+
+class Binomial(Discrete):
+    """Successes in ``n`` trials. Give the chance of each as ``probs=`` or ``logits=``."""
+
+    n: Numbers = parameter(COUNT)
+    probs: Numbers = parameter(PROBABILITY, default=None, kw_only=True)
+    logits: Numbers = parameter(LOG_ODDS, default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._one_of(probs=self.probs, logits=self.logits)
+        super().__post_init__()
+
+    @property
+    def largest(self) -> Numbers:
+        return self.n
+
+    def _log_mass(self, count: Array) -> Array:
+        failures = self.n - count
+        log_choices = -jnp.log1p(self.n) - log_beta(count + 1, failures + 1)
+        if self.logits is None:
+            return log_choices + _log_successes_and_failures(count, failures, self.probs)
+        logits = as_float(self.logits)
+        kernel = times_log(count, log_sigmoid(logits)) + times_log(failures, log_sigmoid(-logits))
+        return log_choices + kernel
+
+
+class Categorical(Discrete):
+    """One of 0, ..., K - 1. Give the K classes on the last axis of ``probs=`` or ``logits=``."""
+
+    probs: Numbers = parameter(SIMPLEX, default=None, kw_only=True)
+    logits: Numbers = parameter(vector_of(LOG_WEIGHT), default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._one_of(probs=self.probs, logits=self.logits)
+        super().__post_init__()
+
+    @property
+    def largest(self) -> int:
+        return (self.probs if self.logits is None else self.logits).shape[-1] - 1
+
+    def _log_mass(self, count: Array) -> Array:
+        def pick(table: Array) -> Array:
+            ndim = max(table.ndim, count.ndim + 1)
+            index = jnp.array(count[..., None], dtype=int, ndmin=ndim)
+            return jnp.take_along_axis(jnp.array(table, ndmin=ndim), index, axis=-1)[..., 0]
+
+        if self.logits is None:
+            return jnp.log(pick(self.probs))
+        return pick(jax.nn.log_softmax(self.logits))
+
+
+class Poisson(Discrete):
+    """A count. Give its mean as ``rate=`` or ``log_rate=``."""
+
+    rate: Numbers = parameter(NON_NEGATIVE, default=None, kw_only=True)
+    log_rate: Numbers = parameter(LOG_WEIGHT, default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._one_of(rate=self.rate, log_rate=self.log_rate)
+        super().__post_init__()
+
+    def _log_mass(self, count: Array) -> Array:
+        if self.log_rate is None:
+            return _log_power(count, self.rate) - self.rate - gammaln(count + 1)
+        return times_log(count, self.log_rate) - jnp.exp(self.log_rate) - gammaln(count + 1)
+
+
+class NegativeBinomial(Discrete):
+    """A count with variance ``mean + mean ** 2 / concentration``."""
+
+    mean: Numbers = parameter(NON_NEGATIVE, kw_only=True)
+    concentration: Numbers = parameter(POSITIVE, kw_only=True)
+
+    def _log_mass(self, count: Array) -> Array:
+        # Arranged so that each part tends to its Poisson limit as the concentration grows.
+        concentration = as_float(self.concentration)
+        kernel = _log_power(count, self.mean)
+        kernel -= (count + concentration) * jnp.log1p(self.mean / concentration)
+        return kernel + log_rising_ratio(concentration, count) - gammaln(count + 1)

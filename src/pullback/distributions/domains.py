@@ -1,0 +1,48 @@
+"""The values that a distribution's parameters may take."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from pullback.base.arrays import EQUALITY_TOLERANCE, Numbers
+from pullback.bijectors.linear import is_lower_triangular
+
+
+class Domain(NamedTuple):
+    """``holds`` takes a NumPy or JAX array, and reduces its last ``ndim`` axes."""
+
+    description: str
+    holds: Callable[[Numbers], Numbers]
+    ndim: int = 0
+
+
+def _is_simplex(x: Numbers) -> Numbers:
+    return (x >= 0).all(axis=-1) & (abs(x.sum(axis=-1) - 1) <= EQUALITY_TOLERANCE)
+
+
+def _is_cholesky(x: Numbers) -> Numbers:
+    finite = (abs(x) < math.inf).all(axis=(-2, -1))
+    return finite & is_lower_triangular(x) & (x.diagonal(axis1=-2, axis2=-1) > 0).all(axis=-1)
+
+
+def vector_of(domain: Domain) -> Domain:
+    return Domain(domain.description, lambda x: domain.holds(x).all(axis=-1), ndim=1)
+
+
+FINITE = Domain("finite", lambda x: abs(x) < math.inf)
+POSITIVE = Domain("positive and finite", lambda x: (x > 0) & (x < math.inf))
+NON_NEGATIVE = Domain("at least 0 and finite", lambda x: (x >= 0) & (x < math.inf))
+PROBABILITY = Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
+LOG_ODDS = Domain("a number", lambda x: abs(x) <= math.inf)
+LOG_WEIGHT = Domain("a number below inf", lambda x: x < math.inf)
+COUNT = Domain("a whole number of at least 0", lambda x: NON_NEGATIVE.holds(x) & (x == x.round()))
+SIMPLEX = Domain("at least 0 and sum to 1", _is_simplex, ndim=1)
+CHOLESKY = Domain("lower triangular with a positive diagonal", _is_cholesky, ndim=2)
+
+
+def parameter(domain: Domain, **options: Any) -> Any:
+    """Declare a field of a distribution: converted, checked and broadcast by its domain."""
+    return dataclasses.field(metadata={"domain": domain}, **options)
