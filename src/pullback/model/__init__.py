@@ -1,0 +1,5 @@
+"""Parameters and a density on their natural scale, as one flat unconstrained function."""
+
+from pullback.model.model import Model
+
+__all__ = ["Model"]

@@ -1,0 +1,104 @@
+"""A model's data as a pytree: arrays and floats are leaves; ints, bools and strings are not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from pullback.base.arrays import as_float, element_name, is_known
+from pullback.model.functions import suggestion
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Static:
+    value: int | bool | str | tuple[str, ...]
+    kind: type  # So that 1 and True compile apart.
+
+
+def pack(data: Any, path: str = "data") -> Any:
+    """Copy data into a pytree, widening numbers to 64 bits and rounding none."""
+    if data is None or isinstance(data, jax.core.Tracer):
+        return data
+    if isinstance(data, int | str):
+        return _Static(data, type(data))
+    if isinstance(data, Mapping) or hasattr(data, "columns"):
+        return {key: pack(data[key], _entry(path, key)) for key in _keys(data)}
+    if hasattr(data, "_fields"):
+        return type(data)(**pack(data._asdict(), path))
+    if isinstance(data, list | tuple):
+        if data and all(isinstance(item, str) for item in data):
+            return _Static(tuple(data), tuple)
+        if any(isinstance(item, Mapping) for item in data) or _is_ragged(data):
+            return type(data)(pack(item, f"{path}[{i}]") for i, item in enumerate(data))
+        if not is_known(data):
+            return as_float(data)
+    return _frozen_copy(data, path)
+
+
+def unpack(packed: Any) -> Any:
+    """Data as user functions see it."""
+    return jax.tree.map(
+        lambda node: node.value if isinstance(node, _Static) else node,
+        packed,
+        is_leaf=lambda node: isinstance(node, _Static),
+    )
+
+
+def updated(packed: Any, new: Any, path: str = "data") -> Any:
+    """Packed data with the entries of ``new`` in place of its own."""
+    if isinstance(packed, dict) and (isinstance(new, Mapping) or hasattr(new, "columns")):
+        for key in _keys(new):
+            if key not in packed:
+                raise ValueError(
+                    f"{_entry(path, key)} is not an entry of this model's data."
+                    + suggestion(key, packed)
+                )
+        return packed | {k: updated(packed[k], new[k], _entry(path, k)) for k in _keys(new)}
+    if isinstance(packed, dict):
+        raise TypeError(f"{path} must be a dict with some of the entries {list(packed)}.")
+    # Whole numbers in place of floats must not change the compiled program.
+    if isinstance(packed, np.ndarray) and packed.dtype.kind == "f" and is_known(new):
+        return _frozen_copy(new, path, floats=True)
+    return pack(new, path)
+
+
+def missing_values(packed: Any) -> list[str]:
+    """The first NaN of each entry that has one, such as ``data['y'][3]``."""
+    return [
+        element_name(f"data{jax.tree_util.keystr(path)}", np.argwhere(np.isnan(leaf))[0])
+        for path, leaf in jax.tree.leaves_with_path(packed)
+        if np.isnan(leaf).any()
+    ]
+
+
+def _keys(table: Any) -> list[Any]:
+    return list(getattr(table, "columns", table))
+
+
+def _entry(path: str, key: object) -> str:
+    return f"{path}[{key!r}]"
+
+
+def _is_ragged(items: list[Any] | tuple[Any, ...]) -> bool:
+    shapes = {len(x) if isinstance(x, list | tuple) else getattr(x, "shape", ()) for x in items}
+    return len(shapes) > 1
+
+
+def _frozen_copy(value: Any, path: str, *, floats: bool = False) -> np.ndarray:
+    if np.ma.is_masked(value):
+        value = np.ma.filled(value.astype(float), np.nan)
+    array = np.asarray(value)
+    kinds = {"b": np.bool_, "i": np.int64, "u": np.int64, "f": np.float64}
+    if array.dtype.kind not in kinds:
+        raise TypeError(
+            f"{path} holds values that are not numbers (dtype {array.dtype}). Code text as "
+            "integers, and drop or fill missing values."
+        )
+    array = array.astype(np.float64 if floats else kinds[array.dtype.kind])
+    array.flags.writeable = False
+    return array

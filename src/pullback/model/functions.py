@@ -1,0 +1,71 @@
+"""Calling a user's functions with the values that their argument names ask for."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+
+def suggestion(name: object, options: Iterable[object]) -> str:
+    """The end of a message about a name that is not among the options."""
+    names = [str(option) for option in options]
+    close = difflib.get_close_matches(str(name), names, n=1)
+    return f" Did you mean {close[0]!r}?" if close else f" The names are {', '.join(names)}."
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    label: str
+    fn: Callable[..., Any]
+    needs: tuple[str, ...]
+
+    @classmethod
+    def inspect(cls, label: str, fn: Any, params: Collection[str]) -> UserFunction:
+        if not callable(fn):
+            raise TypeError(f"{label} must be a function, not {fn!r}.")
+        available = [*params, "data"]
+        needs = []
+        for name, argument in inspect.signature(fn).parameters.items():
+            if argument.kind is argument.VAR_KEYWORD:
+                needs += [param for param in params if param not in needs]
+            elif argument.kind in (argument.VAR_POSITIONAL, argument.POSITIONAL_ONLY):
+                raise TypeError(f"{label} must take its arguments by name, and {name!r} is not.")
+            elif name in available:
+                needs.append(name)
+            elif argument.default is argument.empty:
+                raise ValueError(
+                    f"{label} has an argument {name!r}, which is neither a parameter nor 'data'."
+                    + suggestion(name, available)
+                )
+        return cls(label, fn, tuple(needs))
+
+    def __call__(self, values: Mapping[str, Any], data: Any) -> Any:
+        if data is None and "data" in self.needs:
+            raise ValueError(f"{self.label} asks for data, but there is none. Pass data= to Model.")
+        arguments = {name: data if name == "data" else values[name] for name in self.needs}
+        try:
+            return self.fn(**arguments)
+        except jax.errors.TracerArrayConversionError as error:
+            raise TypeError(
+                f"{self.label} passes a parameter or data to NumPy or SciPy, which JAX cannot "
+                "trace. Use jax.numpy (jnp.exp, not np.exp) and jax.scipy, and put NumPy arrays "
+                "that you index with them in data."
+            ) from error
+        except (
+            jax.errors.ConcretizationTypeError,
+            jax.errors.TracerIntegerConversionError,
+            jax.errors.NonConcreteBooleanIndexError,
+        ) as error:
+            raise TypeError(
+                f"{self.label} needs the value of a parameter or of data while JAX is tracing it. "
+                "Use jnp.where in place of if or a boolean index, and jax.numpy in place of math "
+                "or float(). Give sizes as Python ints in data."
+            ) from error
+        except Exception as error:
+            error.add_note(f"This was raised in {self.label}.")
+            raise

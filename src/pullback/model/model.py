@@ -1,0 +1,276 @@
+"""The model that users write."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pullback.base.arrays import Numbers, Shape, as_float, as_numbers, is_known, show
+from pullback.base.precision import working_precision
+from pullback.base.pytree import Immutable, static
+from pullback.bijectors import Bijector
+from pullback.distributions import Distribution
+from pullback.model import data as data_tree
+from pullback.model.definition import Declaration, Definition, bijector_of
+from pullback.model.functions import suggestion
+
+
+class Slot(NamedTuple):
+    """Where a parameter lies in the flat unconstrained vector."""
+
+    name: str
+    start: int
+    stop: int
+    free_shape: Shape
+    shape: Shape
+    start_scale: float
+
+
+class Evaluation(NamedTuple):
+    """A model at one point: natural-scale values, and the scalar terms of its density."""
+
+    values: dict[str, Array]
+    priors: dict[str, Array]
+    jacobians: dict[str, Array]
+    user_terms: dict[str, Array]
+
+    def terms(self) -> dict[str, Array]:
+        return (
+            {f"prior:{name}": term for name, term in self.priors.items()}
+            | self.user_terms
+            | {f"jacobian:{name}": term for name, term in self.jacobians.items()}
+        )
+
+    def log_density(self, jacobian: bool = True) -> Array:
+        jacobians = self.jacobians.values() if jacobian else ()
+        return as_float(sum([*self.priors.values(), *jacobians, *self.user_terms.values()]))
+
+
+class Model(Immutable):
+    """A posterior, written on its natural scale. The model adds each Jacobian itself.
+
+    Every function asks for what it needs by argument name: any parameter, and ``data``.
+
+    Args:
+        params: For each name a distribution (a support and a prior), a bijector (a support
+            alone), or a function that returns either. Order does not matter.
+        log_density: All that the declared priors leave out: a scalar, or a dict of named scalars.
+        derived: Returns a dict of quantities to compute for each draw.
+        data: Arrays and floats are traced. Python ints, bools and strings are static, so they
+            can give shapes.
+    """
+
+    packed_data: Any
+    definition: Definition = static()
+    slots: tuple[Slot, ...] = static()
+
+    def __init__(
+        self,
+        params: Mapping[str, Declaration | Callable[..., Declaration]],
+        log_density: Callable[..., Any] | None = None,
+        *,
+        derived: Callable[..., Mapping[str, Any]] | None = None,
+        data: Any = None,
+    ) -> None:
+        definition = Definition.parse(params, log_density, derived)
+        packed = data_tree.pack(data)
+        self._assign(packed_data=packed, definition=definition, slots=_lay_out(definition, packed))
+
+    def __repr__(self) -> str:
+        names = (f"{s.name}{list(s.shape) if s.shape else ''}" for s in self.slots)
+        return f"Model({', '.join(names)}; dimension {self.dimension})"
+
+    @property
+    def data(self) -> Any:
+        return data_tree.unpack(self.packed_data)
+
+    @property
+    def dimension(self) -> int:
+        """The length of the unconstrained vector."""
+        return self.slots[-1].stop
+
+    @property
+    def signature(self) -> tuple[Any, ...]:
+        """Equal for models that can share a compiled program."""
+        leaves, structure = jax.tree.flatten(self)
+        return structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
+
+    def with_data(self, new: Any) -> Model:
+        """The same model with some or all entries of its data replaced.
+
+        Nothing is compiled again while the shapes and the static entries stay the same.
+        """
+        model = self._with(packed_data=data_tree.updated(self.packed_data, new))
+        if model.signature == self.signature:
+            return model
+        return model._with(slots=_lay_out(self.definition, model.packed_data))
+
+    def unconstrained_log_density(self, u: Numbers, jacobian: bool = True) -> Array:
+        """The log density at a flat vector, which holds the parameters in declaration order."""
+        return _log_density(self, as_float(u), jacobian)
+
+    def constrain(self, u: Numbers) -> dict[str, Array]:
+        """The natural-scale value of each parameter at a flat unconstrained vector."""
+        return dict(zip(self.definition.params, _constrain(self, as_float(u)), strict=True))
+
+    def unconstrain(self, values: Mapping[str, Numbers]) -> Array:
+        """The flat unconstrained vector for a natural-scale value of every parameter."""
+        given = self.checked_values(values, "values")
+        missing = [name for name in self.definition.params if name not in given]
+        if missing:
+            raise ValueError(f"values has no entry for {', '.join(map(repr, missing))}.")
+        u, inside = self.fill(jnp.zeros(self.dimension), given)
+        if is_known(inside):
+            self.require_inside(u, given, inside, "values")
+        return u
+
+    def terms(self, values: Mapping[str, Numbers]) -> dict[str, Array]:
+        """Every term of the unconstrained log density, at natural-scale values.
+
+        The keys are ``"prior:<name>"``, ``"jacobian:<name>"``, and the names that
+        ``log_density`` gives its terms (``"log_density"`` if it returns one scalar).
+        """
+        return self.evaluate(self.unconstrain(values)).terms()
+
+    def split(self, u: Array) -> dict[str, Array]:
+        """Each parameter's part of a flat vector, in its ``free_shape``."""
+        if u.shape != (self.dimension,):
+            raise ValueError(
+                f"u has shape {u.shape}, but this model takes one flat vector of shape "
+                f"({self.dimension},). Batch with jax.vmap."
+            )
+        parts = jnp.split(u, [slot.start for slot in self.slots[1:]])
+        return {
+            s.name: part.reshape(s.free_shape) for s, part in zip(self.slots, parts, strict=True)
+        }
+
+    def join(self, parts: Mapping[str, Array]) -> Array:
+        """The inverse of `split`."""
+        return jnp.concatenate([jnp.ravel(parts[slot.name]) for slot in self.slots])
+
+    def evaluate(self, u: Array) -> Evaluation:
+        """Values and terms at a flat vector. Every density in the library is a sum of these."""
+        parts, data = self.split(u), self.data
+        priors: dict[str, Array] = {}
+        jacobians: dict[str, Array] = {}
+
+        def visit(name: str, declaration: Declaration) -> Array:
+            if isinstance(declaration, Distribution):
+                x, priors[name], jacobians[name] = declaration.pull_back(parts[name])
+            else:
+                x, jacobians[name] = declaration.forward_and_log_det(parts[name])
+            return x
+
+        values = self.definition.walk(data, visit)
+        return Evaluation(values, priors, jacobians, self.definition.user_terms(values, data))
+
+    def bijectors(self, u: Array) -> dict[str, Bijector]:
+        """Each parameter's bijector, given the values that its parents have at ``u``."""
+        parts = self.split(u)
+        found: dict[str, Bijector] = {}
+
+        def visit(name: str, declaration: Declaration) -> Array:
+            found[name] = bijector_of(declaration)
+            return found[name].forward(parts[name])
+
+        self.definition.walk(self.data, visit)
+        return found
+
+    def fill(self, u: Array, given: Mapping[str, Array]) -> tuple[Array, dict[str, Array]]:
+        """Overwrite parts of ``u`` from natural-scale values, and say which are in the support."""
+        return _fill(self, u, given)
+
+    def checked_values(self, values: Any, label: str) -> dict[str, Numbers]:
+        """A user's natural-scale values, with known names and the parameters' own shapes."""
+        if not isinstance(values, Mapping):
+            raise TypeError(f"{label} must be a dict of natural-scale values, not {values!r}.")
+        shapes = {slot.name: slot.shape for slot in self.slots}
+        checked = {}
+        for name, value in values.items():
+            entry = f'{label}["{name}"]'
+            if name not in shapes:
+                raise ValueError(f"{entry} is not a parameter." + suggestion(name, shapes))
+            checked[name] = as_numbers(value, entry)
+            if jnp.shape(checked[name]) not in ((), shapes[name]):
+                raise ValueError(
+                    f"{entry} has shape {jnp.shape(checked[name])}, but the parameter has shape "
+                    f"{shapes[name]}."
+                )
+        return checked
+
+    def require_inside(
+        self, u: Array, given: Mapping[str, Numbers], inside: Mapping[str, Array], label: str
+    ) -> None:
+        """Raise for the first value that `fill` found outside its support."""
+        for name in self.definition.order:
+            if name in given and not inside[name]:
+                support = _bijectors(self, u)[name].support
+                raise ValueError(
+                    f'{label}["{name}"] is {show(given[name])}, outside its support {support}. '
+                    "Give values on the natural scale, strictly inside any bounds."
+                )
+
+
+# Compiled even for a single call, so that a parameter that overflows to an invalid value gives
+# NaN here exactly as it does in a sampler.
+@functools.partial(jax.jit, static_argnums=2)
+def _log_density(model: Model, u: Array, jacobian: bool) -> Array:
+    return model.evaluate(u).log_density(jacobian)
+
+
+@jax.jit
+def _constrain(model: Model, u: Array) -> list[Array]:
+    return list(model.evaluate(u).values.values())
+
+
+_bijectors = jax.jit(Model.bijectors)
+
+
+@jax.jit
+def _fill(model: Model, u: Array, given: Mapping[str, Array]) -> tuple[Array, dict[str, Array]]:
+    parts = model.split(u)
+    inside = {}
+
+    def visit(name: str, declaration: Declaration) -> Array:
+        bijector = bijector_of(declaration)
+        if name not in given:
+            return bijector.forward(parts[name])
+        x = jnp.broadcast_to(jnp.asarray(given[name], u.dtype), bijector.shape)
+        parts[name], inside[name] = bijector.inverse(x), bijector.contains(x)
+        return x
+
+    model.definition.walk(model.data, visit)
+    return model.join(parts), inside
+
+
+def _lay_out(definition: Definition, packed_data: Any) -> tuple[Slot, ...]:
+    """Trace every user function once, to find the shapes and to fail early on a mistake."""
+    shapes: dict[str, tuple[Shape, Shape, float]] = {}
+
+    def visit(name: str, declaration: Declaration) -> Array:
+        bijector = bijector_of(declaration)
+        shapes[name] = bijector.free_shape, bijector.shape, bijector.start_scale
+        return bijector.forward(jnp.zeros(bijector.free_shape))
+
+    def trace(packed: Any) -> None:
+        data = data_tree.unpack(packed)
+        values = definition.walk(data, visit)
+        definition.user_terms(values, data)
+        definition.derived_values(values, data)
+
+    with working_precision():
+        jax.eval_shape(trace, packed_data)
+    slots, start = [], 0
+    for name in definition.params:
+        stop = start + math.prod(shapes[name][0])
+        slots.append(Slot(name, start, stop, *shapes[name]))
+        start = stop
+    if start == 0:
+        raise ValueError("The parameters have no free elements, so there is nothing to infer.")
+    return tuple(slots)
