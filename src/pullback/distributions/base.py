@@ -59,6 +59,10 @@ class Distribution(Immutable, ABC):
     def _log_prob(self, x: Array) -> Array:
         """The log density for valid parameters, with ``-inf`` outside the support."""
 
+    @abstractmethod
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        """Draws for valid parameters. ``shape`` ends in the batch shape, and omits the event."""
+
     @property
     @abstractmethod
     def bijector(self) -> Bijector:
@@ -100,6 +104,17 @@ class Distribution(Immutable, ABC):
         )
         is_number = ~jnp.isnan(x).any(axis=tuple(range(batch_ndim, x.ndim)))
         return self._where_valid(self._log_prob(x), shape, is_number)
+
+    def sample(self, key: Array, shape: ShapeLike = ()) -> Array:
+        """Independent draws, of shape ``shape + self.shape``, from a key of `jax.random.key`.
+
+        Gradients flow through continuous draws. Counts are floats, so that they can be NaN.
+        """
+        if not isinstance(key, jax.Array):
+            raise TypeError(f"sample: key is {key!r}, but must be a key: jax.random.key(seed).")
+        shape = as_shape(shape) + self.batch_shape
+        spoilt = self._where_valid(jnp.zeros(()), shape)
+        return self._sample(key, shape) + spoilt.reshape(shape + (1,) * len(self.event_shape))
 
     def pull_back(self, u: Array) -> Pullback:
         """Evaluate from ``u``. Families override this where a rounded ``x`` loses the density."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pullback.base.arrays import Numbers, as_float
+from pullback.base.arrays import Numbers, Shape, as_float
 from pullback.bijectors.bounds import BETWEEN, require_increasing
 from pullback.bijectors.elementwise import Interval, Point
 from pullback.distributions.domains import FINITE, POSITIVE, parameter
@@ -38,6 +39,9 @@ class Uniform(Univariate):
     def _log_density(self, point: Point) -> Array:
         return -jnp.log(self.upper - self.lower)
 
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.lower + (self.upper - self.lower) * jax.random.uniform(key, shape)
+
 
 class Beta(Univariate):
     """Density proportional to ``x ** (a - 1) * (1 - x) ** (b - 1)`` on (0, 1)."""
@@ -53,3 +57,6 @@ class Beta(Univariate):
         kernel = times_log(self.a - 1, point.log_above_lower)
         kernel += times_log(self.b - 1, point.log_below_upper)
         return kernel - log_beta(as_float(self.a), as_float(self.b))
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return jax.random.beta(key, self.a, self.b, shape)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln
 
-from pullback.base.arrays import Numbers, as_float
+from pullback.base.arrays import Numbers, Shape, as_float
 from pullback.bijectors import Bijector
 from pullback.distributions.base import Distribution
 from pullback.distributions.domains import (
@@ -34,6 +34,14 @@ def _log_power(count: Array, base: Array) -> Array:
 
 def _log_successes_and_failures(successes: Array, failures: Array, probs: Array) -> Array:
     return _log_power(successes, probs) + failures * jnp.log1p(-jnp.where(failures == 0, 0, probs))
+
+
+def _count_successes(key: Array, n: Numbers, chance: Bernoulli | Binomial, shape: Shape) -> Array:
+    if chance.logits is None:
+        return jax.random.binomial(key, n, chance.probs, shape)
+    # Counting the rarer outcome keeps its chance where the other's has rounded to 1.
+    rarer = jax.random.binomial(key, n, jax.nn.sigmoid(-jnp.abs(chance.logits)), shape)
+    return jnp.where(chance.logits > 0, n - rarer, rarer)
 
 
 class Discrete(Distribution):
@@ -75,6 +83,9 @@ class Bernoulli(Discrete):
             return _log_successes_and_failures(count, 1 - count, self.probs)
         return log_sigmoid((2 * count - 1) * self.logits)
 
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return _count_successes(key, 1.0, self, shape)
+
 
 class Binomial(Discrete):
     """Successes in ``n`` trials. Give the chance of each as ``probs=`` or ``logits=``."""
@@ -99,6 +110,9 @@ class Binomial(Discrete):
         logits = as_float(self.logits)
         kernel = times_log(count, log_sigmoid(logits)) + times_log(failures, log_sigmoid(-logits))
         return log_choices + kernel
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return _count_successes(key, self.n, self, shape)
 
 
 class Categorical(Discrete):
@@ -125,6 +139,10 @@ class Categorical(Discrete):
             return jnp.log(pick(self.probs))
         return pick(jax.nn.log_softmax(self.logits))
 
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        logits = jnp.log(self.probs) if self.logits is None else self.logits
+        return as_float(jax.random.categorical(key, logits, shape=shape))
+
 
 class Poisson(Discrete):
     """A count. Give its mean as ``rate=`` or ``log_rate=``."""
@@ -141,6 +159,10 @@ class Poisson(Discrete):
             return _log_power(count, self.rate) - self.rate - gammaln(count + 1)
         return times_log(count, self.log_rate) - jnp.exp(self.log_rate) - gammaln(count + 1)
 
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        rate = self.rate if self.log_rate is None else jnp.exp(self.log_rate)
+        return as_float(jax.random.poisson(key, rate, shape))
+
 
 class NegativeBinomial(Discrete):
     """A count with variance ``mean + mean ** 2 / concentration``."""
@@ -154,3 +176,8 @@ class NegativeBinomial(Discrete):
         kernel = _log_power(count, self.mean)
         kernel -= (count + concentration) * jnp.log1p(self.mean / concentration)
         return kernel + log_rising_ratio(concentration, count) - gammaln(count + 1)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        rate_key, count_key = jax.random.split(key)
+        spread = jax.random.gamma(rate_key, self.concentration, shape) / self.concentration
+        return as_float(jax.random.poisson(count_key, self.mean * spread))

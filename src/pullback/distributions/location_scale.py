@@ -6,10 +6,11 @@ import math
 from abc import abstractmethod
 from typing import TYPE_CHECKING
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pullback.base.arrays import Numbers, as_float
+from pullback.base.arrays import Numbers, Shape, as_float
 from pullback.bijectors.elementwise import Point
 from pullback.distributions.domains import FINITE, POSITIVE, parameter
 from pullback.distributions.univariate import Univariate
@@ -62,6 +63,9 @@ class Normal(LocationScale):
     def standard_log_density(self, z: Array) -> Array:
         return standard_normal_log_density(z)
 
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.loc + self.scale * jax.random.normal(key, shape)
+
 
 class StudentT(LocationScale):
     """Student's t with ``df`` degrees of freedom."""
@@ -75,6 +79,9 @@ class StudentT(LocationScale):
         log_normaliser = _LOG_SQRT_TWO_PI - log_rising_ratio(df / 2, as_float(0.5))
         return -(df + 1) / 2 * _log1p_square(z / jnp.sqrt(df)) - log_normaliser
 
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.loc + self.scale * jax.random.t(key, self.df, shape)
+
 
 class Cauchy(LocationScale):
     """``scale`` is half the interquartile range."""
@@ -84,6 +91,9 @@ class Cauchy(LocationScale):
 
     def standard_log_density(self, z: Array) -> Array:
         return standard_cauchy_log_density(z)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.loc + self.scale * jax.random.cauchy(key, shape)
 
 
 class Logistic(LocationScale):
@@ -95,6 +105,9 @@ class Logistic(LocationScale):
     def standard_log_density(self, z: Array) -> Array:
         return log_sigmoid(z) + log_sigmoid(-z)
 
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.loc + self.scale * jax.random.logistic(key, shape)
+
 
 class Laplace(LocationScale):
     """Density proportional to ``exp(-|x - loc| / scale)``."""
@@ -104,3 +117,6 @@ class Laplace(LocationScale):
 
     def standard_log_density(self, z: Array) -> Array:
         return -jnp.abs(z) - math.log(2)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.loc + self.scale * jax.random.laplace(key, shape)

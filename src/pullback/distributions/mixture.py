@@ -88,6 +88,15 @@ class Mixture(Distribution):
     def _log_prob(self, x: Array) -> Array:
         return self._mix(part.log_prob(x) for part in self.components)
 
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        choice_key, *keys = jax.random.split(key, 1 + len(self.components))
+        choice = jax.random.categorical(choice_key, jnp.log(self.weights), shape=shape)
+        choice = choice.reshape(shape + (1,) * len(self.event_shape))
+        draws = [
+            part.expand(shape).sample(k) for part, k in zip(self.components, keys, strict=True)
+        ]
+        return jnp.select([choice == i for i in range(len(draws))], draws)
+
     def _expanded_components(self) -> list[Distribution]:
         return [part.expand(self.batch_shape) for part in self.components]
 

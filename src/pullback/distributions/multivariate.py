@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,6 +12,7 @@ from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import gammaln
 
 from pullback.base.arrays import EQUALITY_TOLERANCE, Numbers, Shape, as_count, as_float, is_known
+from pullback.base.precision import matmul
 from pullback.base.pytree import static
 from pullback.bijectors import Bijector, cholesky_corr, real, repeat, simplex
 from pullback.bijectors.matrices import correlation_factor
@@ -71,6 +73,9 @@ class Dirichlet(Distribution):
         a = self.concentration
         return jnp.sum(times_log(a - 1, log_x) - gammaln(a), axis=-1) + gammaln(a.sum(axis=-1))
 
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return jax.random.dirichlet(key, as_float(self.concentration), shape)
+
 
 class MultivariateNormal(Distribution):
     """Give the covariance as ``cov=``, or its Cholesky factor as ``scale_tril=``."""
@@ -121,6 +126,10 @@ class MultivariateNormal(Distribution):
         log_prob = jnp.sum(standard_normal_log_density(z) - _log_diagonal(factor), axis=-1)
         return jnp.where(jnp.isinf(x).any(axis=-1), -jnp.inf, log_prob)
 
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        z = jax.random.normal(key, (*shape, *self.event_shape, 1))
+        return self.loc + matmul(self.scale_tril, z)[..., 0]
+
 
 class LKJCholesky(Distribution):
     """Cholesky factors of ``k x k`` correlation matrices that follow the LKJ distribution.
@@ -162,3 +171,10 @@ class LKJCholesky(Distribution):
         shape = concentration + (below - 1) / 2
         log_normaliser = below * ((2 * shape - 1) * math.log(2) + log_beta(shape, shape))
         return jnp.sum(kernel - log_normaliser, axis=-1)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        _, columns = np.tril_indices(self.k, -1)
+        beta_shape = as_float(self.concentration)[..., None] + (self.k - 2 - columns) / 2
+        # The inverse tanh of a stretched Beta is half the log ratio of two Gammas.
+        first, second = jax.random.loggamma(key, beta_shape, (2, *shape, len(columns)))
+        return correlation_factor((first - second) / 2, self.k)[0]

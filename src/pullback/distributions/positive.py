@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln
 
-from pullback.base.arrays import Numbers
+from pullback.base.arrays import Numbers, Shape
 from pullback.bijectors.elementwise import Point
 from pullback.distributions.domains import FINITE, POSITIVE, parameter
 from pullback.distributions.location_scale import standard_normal_log_density
@@ -35,6 +36,9 @@ class HalfNormal(OnPositives):
     def _log_density(self, point: Point) -> Array:
         return standard_normal_log_density(point.x / self.scale) - jnp.log(self.scale / 2)
 
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.scale * jnp.abs(jax.random.normal(key, shape))
+
 
 class HalfCauchy(OnPositives):
     """The absolute value of ``Cauchy(0, scale)``."""
@@ -44,6 +48,9 @@ class HalfCauchy(OnPositives):
     def _log_density(self, point: Point) -> Array:
         log_z = point.log_above_lower - jnp.log(self.scale)
         return -softplus(2 * log_z) - jnp.log(self.scale * (math.pi / 2))
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.scale * jnp.abs(jax.random.cauchy(key, shape))
 
 
 class LogNormal(OnPositives):
@@ -58,6 +65,9 @@ class LogNormal(OnPositives):
         z = (log_x - self.loc) / self.scale
         return standard_normal_log_density(z) - jnp.log(self.scale) - log_x
 
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return jnp.exp(self.loc + self.scale * jax.random.normal(key, shape))
+
 
 class Exponential(OnPositives):
     """Give ``rate=`` or ``scale=``; the mean is ``scale = 1 / rate``."""
@@ -70,6 +80,9 @@ class Exponential(OnPositives):
 
     def _log_density(self, point: Point) -> Array:
         return jnp.log(self.rate) - self.rate * point.x
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return jax.random.exponential(key, shape) / self.rate
 
 
 class Gamma(OnPositives):
@@ -89,6 +102,9 @@ class Gamma(OnPositives):
         kernel = times_log(a - 1, point.log_above_lower) - self.rate * point.x
         return kernel + a * jnp.log(self.rate) - gammaln(a)
 
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return jax.random.gamma(key, self.concentration, shape) / self.rate
+
 
 class InverseGamma(OnPositives):
     """The reciprocal of ``Gamma(concentration, rate=scale)``."""
@@ -102,6 +118,9 @@ class InverseGamma(OnPositives):
         log_z = jnp.log(self.scale) - log_x
         return a * log_z - jnp.exp(log_z) - log_x - gammaln(a)
 
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.scale / jax.random.gamma(key, self.concentration, shape)
+
 
 class Weibull(OnPositives):
     """The distribution whose survival function is ``exp(-(x / scale) ** concentration)``."""
@@ -113,3 +132,6 @@ class Weibull(OnPositives):
         a = self.concentration
         log_z = point.log_above_lower - jnp.log(self.scale)
         return times_log(a - 1, log_z) - jnp.exp(a * log_z) + jnp.log(a / self.scale)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.scale * jax.random.exponential(key, shape) ** (1 / self.concentration)

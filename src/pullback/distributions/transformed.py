@@ -62,6 +62,10 @@ class Transformed(Distribution):
         shape = self.batch_shape + self.transform.free_shape
         return self.base.expand(shape[: len(shape) - len(self.base.event_shape)])
 
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        y = self._expanded_base().sample(key, shape[: len(shape) - len(self.batch_shape)])
+        return over_leading_axes(self.transform.forward, y, self.transform.free_shape)
+
     def _log_prob(self, x: Array) -> Array:
         transform = self.transform
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pullback.base.arrays import Numbers, Shape, as_float, as_numbers, is_known, show
@@ -19,6 +20,7 @@ from pullback.distributions import Distribution
 from pullback.model import data as data_tree
 from pullback.model.definition import Declaration, Definition, bijector_of
 from pullback.model.functions import suggestion
+from pullback.model.prior import draw_from_prior
 
 
 class Slot(NamedTuple):
@@ -137,6 +139,13 @@ class Model(Immutable):
         ``log_density`` gives its terms (``"log_density"`` if it returns one scalar).
         """
         return self.evaluate(self.unconstrain(values)).terms()
+
+    def sample_prior(self, seed: int, draws: int) -> dict[str, np.ndarray]:
+        """Independent draws from the declared priors, as float64 arrays ``(draw, ...)``.
+
+        Derived quantities are included. ``log_density`` plays no part, even if it holds a prior.
+        """
+        return draw_from_prior(self.definition, self.packed_data, seed, draws)
 
     def split(self, u: Array) -> dict[str, Array]:
         """Each parameter's part of a flat vector, in its ``free_shape``."""
