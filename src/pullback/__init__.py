@@ -1,5 +1,8 @@
 """Fast, checked inference for posteriors with constrained parameters."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from pullback.bijectors import (
     Bijector,
     affine,
@@ -48,7 +51,18 @@ from pullback.distributions import (
     Weibull,
 )
 from pullback.model import Model
-from pullback.results import SamplingWarning
+
+if TYPE_CHECKING:
+    from pullback.results import Fit, Problem, SamplingWarning
+    from pullback.sampling import sample
+
+# Loaded on first use: BlackJAX and Optax are slow to import, and bijectors need neither.
+_LAZY = {
+    "Fit": "results",
+    "Problem": "results",
+    "SamplingWarning": "results",
+    "sample": "sampling",
+}
 
 __all__ = [
     "Bernoulli",
@@ -60,6 +74,7 @@ __all__ = [
     "Dirichlet",
     "Distribution",
     "Exponential",
+    "Fit",
     "Gamma",
     "HalfCauchy",
     "HalfNormal",
@@ -74,6 +89,7 @@ __all__ = [
     "NegativeBinomial",
     "Normal",
     "Poisson",
+    "Problem",
     "SamplingWarning",
     "StudentT",
     "Transformed",
@@ -91,9 +107,20 @@ __all__ = [
     "positive",
     "real",
     "repeat",
+    "sample",
     "simplex",
     "softplus",
     "sum_to_zero",
     "unit_interval",
     "unit_vector",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'pullback' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"pullback.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

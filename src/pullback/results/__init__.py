@@ -1,5 +1,7 @@
 """What a run returns, and whether it can be trusted. NumPy only."""
 
-from pullback.results.problems import SamplingWarning
+from pullback.results.fit import Fit, Tuning
+from pullback.results.problems import Problem, SamplingWarning
+from pullback.results.summary import Summary
 
-__all__ = ["SamplingWarning"]
+__all__ = ["Fit", "Problem", "SamplingWarning", "Summary", "Tuning"]

@@ -1,5 +1,235 @@
-"""Reasons not to trust a run."""
+"""Reasons not to trust a run, found from its draws and statistics alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from pullback.results.diagnostics import (
+    MIN_DRAWS,
+    RHAT_LIMIT,
+    Diagnostics,
+    ess,
+    normal_scores,
+    split,
+)
+from pullback.results.elements import Elements
+
+ESS_LIMIT = 400
+_BFMI_LIMIT = 0.3
+# The chance that a healthy run fails a test, shared among all of its elements.
+_FALSE_ALARM = 1e-3
+# An R-hat that is reported however short the chains are, and however many the elements.
+_RHAT_CEILING = 1.1
+# Draws a chain needs for its own behaviour to be judged. With fewer, only nested R-hat applies.
+_LONG_ENOUGH = 50
 
 
 class SamplingWarning(UserWarning):
     """Raised once for each entry of ``Fit.problems``."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a run cannot be trusted. ``str()`` says what was seen and what to try next."""
+
+    kind: str
+    names: tuple[str, ...]
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True)
+class Examination:
+    """A finished run, with a method for each thing that can be wrong with it."""
+
+    elements: Elements
+    parameters: Collection[str]
+    stats: Mapping[str, np.ndarray]
+    diagnostics: Diagnostics
+    superchains: int | None = None
+
+    def problems(self) -> list[Problem]:
+        checks = (
+            self._non_finite,
+            self._coarse_precision,
+            self._frozen_chains,
+            self._divergences,
+            self._disagreement,
+            self._low_ess,
+            self._low_energy_mixing,
+        )
+        with np.errstate(all="ignore"):
+            return [problem for check in checks for problem in check()]
+
+    def _problem(self, kind: str, indices: Iterable[int], message: str) -> Problem:
+        """``message`` has ``{}`` where the elements are to be listed."""
+        indices = list(indices)
+        names = tuple(dict.fromkeys(map(self.elements.name, indices)))
+        return Problem(kind, names, message.replace("{}", self.elements.listing(indices), 1))
+
+    def _is_parameter(self) -> np.ndarray:
+        mask = np.zeros(len(self.elements), bool)
+        for name in self.parameters:
+            mask[self.elements.span(name)] = True
+        return mask
+
+    def _most_associated(self, series: np.ndarray) -> tuple[list[int], np.ndarray]:
+        """The parameters whose ranks follow a statistic most closely, and all correlations."""
+        centred = series - series.mean()
+        unit = centred / np.sqrt(np.sum(centred**2) * centred.size)
+        correlation = self.elements.map(lambda x: np.einsum("ecd,cd->e", normal_scores(x), unit))
+        strength = np.where(self._is_parameter() & ~np.isnan(correlation), abs(correlation), -1)
+        leading = _worst_first(strength, strength >= 0.7 * max(strength.max(), 0))
+        return leading or np.flatnonzero(self._is_parameter()).tolist(), correlation
+
+    def _non_finite(self) -> Iterator[Problem]:
+        if not self.diagnostics.is_finite.all():
+            yield self._problem(
+                "non_finite",
+                np.flatnonzero(~self.diagnostics.is_finite),
+                "Some draws of {} are NaN or infinite. Check for overflow or a division by zero, "
+                "and that the priors are proper and not absurdly wide.",
+            )
+
+    def _coarse_precision(self) -> Iterator[Problem]:
+        lp = self.stats["lp"]
+        cure = "Use dtype=float64" if lp.dtype == np.float32 else "Centre and rescale the data"
+        size = np.median(abs(lp))
+        if np.spacing(size) > 0.05:
+            yield self._problem(
+                "precision",
+                np.flatnonzero(self._is_parameter()),
+                f"{lp.dtype} is too coarse for this density: near {size:.3g} it moves in steps of "
+                f"{np.spacing(size):.2g}, which distorts the draws of {{}}. {cure}, or drop large "
+                "constants from log_density.",
+            )
+
+    def _frozen_chains(self) -> Iterator[Problem]:
+        if self.elements.draws < MIN_DRAWS:
+            return
+        is_parameter = self._is_parameter()
+        moves = self.elements.map(lambda x: (x != x[..., :1]).any(axis=-1).T)[:, is_parameter]
+        frozen = ~moves.any(axis=1)
+        # Among many short chains, a few reject every proposal by chance.
+        if frozen.any() and (self.elements.draws >= _LONG_ENOUGH or frozen.mean() > 0.2):
+            which = ", ".join(map(str, np.flatnonzero(frozen)[:8]))
+            varying = moves.any(axis=0) | frozen.all()
+            yield self._problem(
+                "frozen",
+                np.flatnonzero(is_parameter)[varying],
+                f"{frozen.sum()} of {len(frozen)} chains ({which}) are frozen: they never moved "
+                "in {}. Check the density and its gradient where they stopped, or pass init.",
+            )
+
+    def _divergences(self) -> Iterator[Problem]:
+        diverging = self.stats["diverging"]
+        if not diverging.any():
+            return
+        leading, correlation = self._most_associated(diverging.astype(float))
+        side = "high" if correlation[leading[0]] > 0 else "low"
+        typical = np.median(self.elements.values(leading[0])[diverging])
+        yield self._problem(
+            "divergences",
+            leading,
+            f"{diverging.sum()} of {diverging.size} draws met a divergence or a NaN density, so "
+            "part of the posterior may be missing. They follow {} most closely, at "
+            f"{side} values (near {typical:.3g}). Declare hierarchical priors and hard bounds in "
+            "params rather than in log_density, or use a tighter prior there.",
+        )
+
+    def _chance_r_hat(self) -> np.ndarray:
+        """The R-hat that chains with each element's ESS, if adequate, exceed only by chance."""
+        halves = 2 * self.elements.chains
+        spread = special.chdtri(halves - 1, _FALSE_ALARM / len(self.elements)) / (halves - 1)
+        per_half = np.fmax(self.diagnostics.ess_behind_r_hat, ESS_LIMIT) / halves
+        return np.clip(np.sqrt(1 + spread / per_half), RHAT_LIMIT, _RHAT_CEILING)
+
+    def _disagreement(self) -> Iterator[Problem]:
+        r_hat, label = self.diagnostics.r_hat, "R-hat"
+        high = r_hat > self._chance_r_hat()
+        if self.superchains and not (self.elements.draws >= _LONG_ENOUGH and high.any()):
+            # At worst each chain is worth one draw, which sets how far superchains may differ.
+            df, size = self.superchains - 1, self.elements.chains // self.superchains
+            spread = special.chdtri(df, _FALSE_ALARM / len(self.elements)) / df
+            r_hat, label = self.diagnostics.r_hat_nested, "nested R-hat"
+            high = r_hat > max(RHAT_LIMIT, math.sqrt(1 + spread / size))
+        if not high.any():
+            return
+        worst = _worst_first(r_hat, high)
+        seen = f"The chains disagree about {{}} ({label} up to {r_hat[worst[0]]:.3f})"
+        if self._has_separate_modes(self.elements.values(worst[0])):
+            yield self._problem(
+                "modes",
+                worst,
+                f"{seen}: they have settled in separate modes, whose weights these draws do not "
+                "give. Break the symmetry, as with pb.ordered, or fit each mode from its own init.",
+            )
+        else:
+            yield self._problem(
+                "r_hat",
+                worst,
+                f"{seen}. Run more warmup and draws; if that does not help, check that the data "
+                "and priors identify them.",
+            )
+
+    def _has_separate_modes(self, x: np.ndarray) -> bool:
+        """Whether the two chains that are furthest apart each mix well, yet do not overlap."""
+        medians = np.median(x, axis=1)
+        pair = x[[medians.argmin(), medians.argmax()]]
+        apart = np.quantile(pair[0], 0.95) < np.quantile(pair[1], 0.05)
+        mixing = np.ptp(pair, axis=1).all() and ess(split(pair[:, None])).min() > 20
+        return bool(apart and mixing)
+
+    def _low_ess(self) -> Iterator[Problem]:
+        if self.elements.draws < MIN_DRAWS:
+            yield self._problem(
+                "low_ess",
+                np.flatnonzero(self._is_parameter()),
+                f"There are too few draws to judge {{}}. Use at least {MIN_DRAWS} a chain.",
+            )
+            return
+        least = np.fmin(self.diagnostics.ess_bulk, self.diagnostics.ess_tail)
+        low = np.zeros(len(least), bool)
+        for name in self.elements.names:
+            own = least[self.elements.span(name)]
+            own = own[~np.isnan(own)]
+            if own.size:
+                # An ESS is an estimate, and the least of many falls short by chance alone.
+                allowance = math.exp(-0.25 * math.sqrt(2 * math.log(own.size)))
+                limit = ESS_LIMIT * (1 if np.median(own) < ESS_LIMIT else allowance)
+                low[self.elements.span(name)] = least[self.elements.span(name)] < limit
+        if low.any():
+            worst = _worst_first(-least, low)
+            wanted = 100 * math.ceil(self.elements.draws * 1.5 * ESS_LIMIT / least[worst[0]] / 100)
+            yield self._problem(
+                "low_ess",
+                worst,
+                f"The effective sample size (ESS) of {{}} is as low as {least[worst[0]]:.0f}; "
+                f"intervals need {ESS_LIMIT}. If nothing else is reported, use draws={wanted}.",
+            )
+
+    def _low_energy_mixing(self) -> Iterator[Problem]:
+        if "energy" not in self.stats or self.elements.draws < _LONG_ENOUGH:
+            return
+        energy = self.stats["energy"].astype(float)
+        bfmi = np.mean(np.diff(energy) ** 2) / energy.var(axis=1).mean()
+        if bfmi < _BFMI_LIMIT:
+            yield self._problem(
+                "energy",
+                self._most_associated(energy)[0],
+                f"The energy changes too slowly (E-BFMI {bfmi:.2f}, under {_BFMI_LIMIT}), so the "
+                "tails may be unexplored. It follows {} most closely. Declare the priors that "
+                "depend on them in params, or give them lighter tails.",
+            )
+
+
+def _worst_first(badness: np.ndarray, selected: np.ndarray) -> list[int]:
+    indices = np.flatnonzero(selected)
+    return indices[np.argsort(-badness[indices], kind="stable")].tolist()

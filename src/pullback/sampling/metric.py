@@ -1,0 +1,115 @@
+"""The metric as a change of variables, ``v = centre + W z``. Kernels move ``z`` under a unit one.
+
+``W = diag(scale) (I + basis' diag(stretch - 1) basis)``, where the rows of ``basis`` are
+orthonormal. No rows make it diagonal, and a full set makes it dense.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from pullback.base.arrays import Numbers
+
+# Up to this dimension, one small matrix product is cheaper than the factored form.
+_DENSE_UP_TO = 48
+_BLOCK = 4
+_MOST_RANK = 256
+_MOST_BASIS_VALUES = 2**20
+
+
+def max_rank(dimension: int) -> int:
+    """How many directions the metric may hold. Its memory stays linear in the dimension."""
+    return min(dimension, _MOST_RANK, max(2 * _BLOCK, _MOST_BASIS_VALUES // dimension))
+
+
+class Dense(NamedTuple):
+    centre: Numbers
+    matrix: Numbers
+
+    def __call__(self, z: Array) -> Array:
+        return self.centre + self.matrix @ z
+
+
+class LowRank(NamedTuple):
+    """The basis in padded blocks, of which a run-time number is used: rank never recompiles."""
+
+    centre: Numbers
+    scale: Numbers
+    basis: Numbers
+    excess: Numbers
+    blocks: Numbers
+
+    def __call__(self, z: Array) -> Array:
+        return self.centre + self.scale * _stretch(self, z)
+
+
+@jax.custom_vjp
+def _stretch(metric: LowRank, z: Array) -> Array:
+    def add_block(i: Array, total: Array) -> Array:
+        return total + (metric.excess[i] * (metric.basis[i] @ z)) @ metric.basis[i]
+
+    return jax.lax.fori_loop(0, metric.blocks, add_block, z)
+
+
+# JAX cannot transpose a loop of unknown length, but this map is its own transpose.
+_stretch.defvjp(
+    lambda metric, z: (_stretch(metric, z), metric),
+    lambda metric, cotangent: (None, _stretch(metric, cotangent)),
+)
+
+
+class Metric(NamedTuple):
+    """The host's copy. Points and gradients are on the last axis."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    basis: np.ndarray
+    stretch: np.ndarray
+
+    @classmethod
+    def diagonal(cls, centre: np.ndarray, scale: np.ndarray) -> Metric:
+        return cls(centre, scale, np.zeros((0, len(scale))), np.zeros(0))
+
+    @property
+    def kind(self) -> str:
+        rank, dimension = self.basis.shape
+        return "diagonal" if rank == 0 else "dense" if rank == dimension else f"low rank ({rank})"
+
+    def unwhiten(self, z: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A point and its gradient, from ``z`` to ``v``."""
+        return (
+            self.centre + self.scale * self._along_basis(z, self.stretch),
+            self._along_basis(gradient, 1 / self.stretch) / self.scale,
+        )
+
+    def whiten(self, v: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A point and its gradient, from ``v`` to ``z``."""
+        return (
+            self._along_basis((v - self.centre) / self.scale, 1 / self.stretch),
+            self._along_basis(gradient * self.scale, self.stretch),
+        )
+
+    def compiled_form(self, dtype: np.dtype) -> Dense | LowRank:
+        """The same map, in arrays whose shapes depend on the dimension alone."""
+        rank, dimension = self.basis.shape
+        centre = self.centre.astype(dtype)
+        if dimension <= _DENSE_UP_TO:
+            matrix = self.scale[:, None] * self._along_basis(np.eye(dimension), self.stretch)
+            return Dense(centre, matrix.astype(dtype))
+        capacity = -(-max_rank(dimension) // _BLOCK)
+        basis = np.zeros((capacity, _BLOCK, dimension), dtype)
+        excess = np.zeros((capacity, _BLOCK), dtype)
+        basis.reshape(-1, dimension)[:rank] = self.basis
+        excess.reshape(-1)[:rank] = self.stretch - 1
+        return LowRank(
+            centre, self.scale.astype(dtype), basis, excess, np.int32(-(-rank // _BLOCK))
+        )
+
+    def _along_basis(self, x: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        if not len(factors):
+            return x
+        return x + (x @ self.basis.T * (factors - 1)) @ self.basis

@@ -1,0 +1,78 @@
+"""The options of a run, checked, with the defaults for this device."""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from pullback.base.arrays import as_count
+from pullback.base.threads import core_count
+
+_METHODS = ("auto", "hmc", "nuts", "metropolis")
+# From this many chains on, groups of them share a start, which nested R-hat needs.
+_MANY_CHAINS = 64
+_SUPERCHAINS = 16
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int
+    chains: int
+    draws: int
+    warmup: int | None
+    method: str
+    dtype: np.dtype
+    groups: int  # Of chains, each advanced by its own thread.
+    superchains: int | None
+
+    @classmethod
+    def resolve(
+        cls, seed: Any, chains: Any, draws: Any, warmup: Any, method: Any, dtype: Any, init: Any
+    ) -> Settings:
+        if method not in _METHODS:
+            raise ValueError(f"method is {method!r}, but must be one of {_METHODS}.")
+        on_cpu = _platform() == "cpu"
+        per_chain = isinstance(init, list | tuple)
+        if chains is None:
+            chains = len(init) if per_chain else max(4, core_count()) if on_cpu else 1024
+        chains = as_count(chains, "chains")
+        many = chains >= _MANY_CHAINS
+        if draws is None:
+            draws = 200 if many and not on_cpu else 1000
+        shares_starts = many and not per_chain and chains % _SUPERCHAINS == 0
+        return cls(
+            seed=_as_seed(seed),
+            chains=chains,
+            draws=as_count(draws, "draws"),
+            warmup=None if warmup is None else as_count(warmup, "warmup", minimum=0),
+            method=method,
+            dtype=_as_dtype(dtype),
+            groups=min(chains, core_count()) if on_cpu else 1,
+            superchains=_SUPERCHAINS if shares_starts else None,
+        )
+
+
+def _platform() -> str:
+    device = jax.config.jax_default_device
+    return getattr(device, "platform", device) or jax.default_backend()
+
+
+def _as_seed(seed: Any) -> int:
+    if seed is None:
+        return secrets.randbits(32)
+    if isinstance(seed, jax.Array) and (
+        seed.ndim or jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key)
+    ):
+        return int(jax.random.bits(seed, dtype=np.uint32))
+    return as_count(seed, "seed", minimum=0)
+
+
+def _as_dtype(dtype: Any) -> np.dtype:
+    for allowed in (np.dtype(np.float64), np.dtype(np.float32)):
+        if allowed == dtype:
+            return allowed
+    raise ValueError(f"dtype is {dtype!r}, but must be float64 or float32.")
