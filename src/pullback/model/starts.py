@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import checkify
 
-from pullback.base.arrays import Numbers, show
+from pullback.base.arrays import Numbers, as_float, show
 from pullback.model.data import missing_values
+from pullback.model.indices import require_indices_in_range
 from pullback.model.model import Model
 
-Init: TypeAlias = Mapping[str, Numbers] | Sequence[Mapping[str, Numbers]] | None
+
+class HasParams(Protocol):
+    """A result that holds a point, such as a mode."""
+
+    @property
+    def params(self) -> Mapping[str, Numbers]: ...
+
+
+Start: TypeAlias = Mapping[str, Numbers] | HasParams
+Init: TypeAlias = Start | Sequence[Start] | None
 
 # Half-widths of the boxes that starts are drawn from, in turn. The usual (-2, 2) comes first;
 # narrower boxes avoid overflow, and wider ones reach a density that is zero near the origin.
@@ -39,6 +48,7 @@ def find_starts(
     usable = np.zeros(count, bool)
     if missing_values(model.packed_data):
         raise ValueError(_explain_missing_data(model, rng.uniform(-1, 1, scale.size) * scale))
+    examples = {}
     for radius in _RADII:
         outside: dict[int, Any] = {}
         for i in np.flatnonzero(~usable).tolist():
@@ -52,47 +62,41 @@ def find_starts(
         usable = np.array(is_usable(points))
         usable[list(outside)] = False
         if usable.all():
+            require_indices_in_range(model, points[0])
             return points
-        if radius == _RADII[0]:
-            failed = int(np.argmin(usable))
-            example, reason = points[failed].copy(), outside.get(failed)
+        # The example in a message is the latest failure from the usual box.
+        failed = int(np.argmin(usable))
+        if radius == _RADII[0] or failed not in examples:
+            examples[failed] = points[failed].copy(), outside.get(failed)
         if all(len(given[i][1]) == len(model.slots) for i in np.flatnonzero(~usable)):
             break
+    example, reason = examples[failed]
     if reason:
         model.require_inside(*reason)
+    require_indices_in_range(model, example)
     raise ValueError(_explain_failure(model, example, *given[failed]))
 
 
-def require_indices_in_range(model: Model) -> None:
-    """Raise if the model indexes past the end of an array, where JAX would use the last element."""
-    leaves, structure = jax.tree.flatten(model)
-
-    def values(leaves: list[Any], u: jax.Array) -> Any:
-        model = jax.tree.unflatten(structure, leaves)
-        evaluation = model.evaluate(u)
-        return evaluation.user_terms, model.definition.derived_values(evaluation.values, model.data)
-
-    checked = checkify.checkify(values, errors=checkify.index_checks)
-    message = jax.jit(lambda *args: checked(*args)[0])(leaves, np.ones(model.dimension)).get()
-    if message:
-        raise IndexError(f"The model has {message.strip()} Indices start at 0, not 1.")
-
-
 def _given_values(model: Model, init: Init, count: int) -> list[tuple[str, dict[str, Numbers]]]:
-    if init is None:
-        return [("init", {})] * count
+    def checked(start: Any, label: str) -> tuple[str, dict[str, Numbers]]:
+        return label, model.checked_values(getattr(start, "params", start), label)
+
     if not isinstance(init, list | tuple):
-        return [("init", model.checked_values(init, "init"))] * count
+        return [checked({} if init is None else init, "init")] * count
     if len(init) != count:
         raise ValueError(
             f"init has {len(init)} starts for {count} chains. Give one dict for each chain, or a "
             "single dict for all."
         )
-    return [(f"init[{i}]", model.checked_values(each, f"init[{i}]")) for i, each in enumerate(init)]
+    return [checked(start, f"init[{i}]") for i, start in enumerate(init)]
 
 
 def _terms(model: Model, u: np.ndarray) -> dict[str, jax.Array]:
     return jax.jit(lambda model, u: model.evaluate(u).terms())(model, u)
+
+
+def _one_term(u: jax.Array, model: Model, name: str) -> jax.Array:
+    return as_float(model.evaluate(u).terms()[name])
 
 
 def _explain_missing_data(model: Model, u: np.ndarray) -> str:
@@ -133,7 +137,7 @@ def _gradient_faults(model: Model, u: np.ndarray) -> list[str]:
     faults = []
     for name in _terms(model, u):
         # One term at a time: in a joint Jacobian, 0 * NaN would blame them all.
-        gradient = jax.grad(lambda u, name=name: 1.0 * model.evaluate(u).terms()[name])(u)
+        gradient = jax.jit(jax.grad(_one_term), static_argnums=2)(u, model, name)
         params = [p for p, part in model.split(gradient).items() if not np.isfinite(part).all()]
         if params:
             faults.append(

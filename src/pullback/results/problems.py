@@ -58,7 +58,8 @@ class Examination:
     def problems(self) -> list[Problem]:
         checks = (
             self._non_finite,
-            self._coarse_precision,
+            self._coarse_density,
+            self._coarse_values,
             self._frozen_chains,
             self._divergences,
             self._disagreement,
@@ -98,7 +99,7 @@ class Examination:
                 "and that the priors are proper and not absurdly wide.",
             )
 
-    def _coarse_precision(self) -> Iterator[Problem]:
+    def _coarse_density(self) -> Iterator[Problem]:
         lp = self.stats["lp"]
         cure = "Use dtype=float64" if lp.dtype == np.float32 else "Centre and rescale the data"
         size = np.median(abs(lp))
@@ -109,6 +110,22 @@ class Examination:
                 f"{lp.dtype} is too coarse for this density: near {size:.3g} it moves in steps of "
                 f"{np.spacing(size):.2g}, which distorts the draws of {{}}. {cure}, or drop large "
                 "constants from log_density.",
+            )
+
+    def _coarse_values(self) -> Iterator[Problem]:
+        dtype = self.stats["lp"].dtype
+
+        def steps_across(x: np.ndarray) -> np.ndarray:
+            sd = x.std(axis=(1, 2))
+            return np.where(sd > 0, sd / np.spacing(abs(x[:, 0, 0]).astype(dtype)), np.inf)
+
+        coarse = self._is_parameter() & (self.elements.map(steps_across) < 4)
+        if coarse.any():
+            yield self._problem(
+                "precision",
+                np.flatnonzero(coarse),
+                f"{dtype} is too coarse for {{}}: the draws span only a few representable values. "
+                "Use float64, or write the model for a difference from a fixed value.",
             )
 
     def _frozen_chains(self) -> Iterator[Problem]:

@@ -21,9 +21,9 @@ _RIDGE = 1e-9
 
 
 def initial_metric(v: np.ndarray, gradient: np.ndarray) -> Metric:
-    """A diagonal guess from the gradients at the starts."""
+    """A diagonal guess from the starts. A small gradient says nothing: it may be at a mode."""
     size = np.median(np.abs(gradient), axis=0)
-    return Metric.diagonal(v.mean(axis=0), np.where(size > 0, size, 1) ** -0.5)
+    return Metric.diagonal(v.mean(axis=0), np.maximum(size, 1) ** -0.5)
 
 
 def fit_diagonal(v: np.ndarray, gradient: np.ndarray, previous: Metric) -> Metric:
@@ -32,14 +32,15 @@ def fit_diagonal(v: np.ndarray, gradient: np.ndarray, previous: Metric) -> Metri
     informative = gradient_spread > 1e-6 * np.abs(gradient[0])
     scale = np.where(informative, np.sqrt(spread / gradient_spread), spread)
     usable = np.isfinite(scale) & (scale > 0)
-    return Metric.diagonal(v.mean(axis=0), np.where(usable, scale, previous.scale))
+    some = np.sort(v[:: 1 + len(v) // 32], axis=0)
+    return Metric.diagonal(some[len(some) // 2], np.where(usable, scale, previous.scale))
 
 
 def fit_metric(v: np.ndarray, gradient: np.ndarray, previous: Metric) -> Metric:
     """The metric for points shaped (point, dimension), the latest last."""
     diagonal = fit_diagonal(v, gradient, previous)
     count, dimension = v.shape
-    x, g = diagonal.whiten(v, gradient - gradient.mean(axis=0))
+    x, g = (y - y.mean(axis=0) for y in diagonal.whiten(v, gradient))
     if dimension == 1 or count < 12 or not np.isfinite(np.sum(x * x) + np.sum(g * g)):
         return diagonal
     if count >= _PLENTY * dimension and dimension <= max_rank(dimension):
@@ -63,7 +64,7 @@ def fit_covariance(v: np.ndarray, previous: Metric) -> Metric:
     count, dimension = v.shape
     if count < _PLENTY * dimension or dimension > max_rank(dimension):
         return diagonal
-    x = (v - diagonal.centre) / diagonal.scale
+    x = (v - v.mean(axis=0)) / diagonal.scale
     variances, vectors = np.linalg.eigh(x.T @ x / count + _RIDGE * np.eye(dimension))
     return diagonal._replace(basis=vectors.T, stretch=np.sqrt(variances))
 
@@ -76,6 +77,11 @@ def widest_sd(z: np.ndarray, gradient: np.ndarray) -> float:
     z = z - z.mean(axis=0)
     excess = np.mean(z * (z + gradient), axis=0)
     return float(np.sqrt(1 + np.max(excess, initial=0, where=np.isfinite(excess))))
+
+
+def stiffness(z: np.ndarray, gradient: np.ndarray) -> float:
+    """The fastest oscillation along any whitened axis, which limits the step size."""
+    return float(np.sqrt(np.fmax.reduce(_sd(gradient) / _sd(z))))
 
 
 def _sd(x: np.ndarray) -> np.ndarray:

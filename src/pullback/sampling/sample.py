@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import dataclasses
 import warnings
 from typing import Literal
 
 import jax
 import numpy as np
 from jax.typing import DTypeLike
+from tqdm import tqdm
 
 from pullback.base.precision import working_precision
 from pullback.model import Model
-from pullback.model.starts import Init, find_starts
+from pullback.model.starts import Init
 from pullback.results import Fit, SamplingWarning
 from pullback.sampling.chains import Chains
 from pullback.sampling.draws import Recording
 from pullback.sampling.fisher import initial_metric
-from pullback.sampling.kernels import State
+from pullback.sampling.probes import probe
 from pullback.sampling.progress import progress_bar
 from pullback.sampling.settings import Settings
 from pullback.sampling.target import Target
 from pullback.sampling.warmup import Warmup
+
+# A run is made again with smaller steps if it diverges at least this often.
+_DRAWS_PER_DIVERGENCE = 20_000
 
 
 def sample(
@@ -45,7 +50,7 @@ def sample(
         draws: Kept for each chain. By default 1,000, or 200 with many chains on a GPU.
         warmup: Iterations for each chain. By default 290, and more if the posterior is hard.
         method: ``"auto"`` is jittered HMC, turning to NUTS where that does better, and to
-            random-walk Metropolis if JAX cannot differentiate the density.
+            random-walk Metropolis for a small density that JAX cannot differentiate.
         init: Natural-scale starts for some or all parameters: one dict, or a list with one for
             each chain, or a mode from `find_map`.
         dtype: ``float64`` or ``float32``, whatever JAX's own setting is.
@@ -55,39 +60,47 @@ def sample(
         raise TypeError(f"model must be a pb.Model, not {model!r}.")
     settings = Settings.resolve(seed, chains, draws, warmup, method, dtype, init)
     with working_precision(settings.dtype), progress_bar(progress) as bar:
-        rng = np.random.default_rng([settings.seed, 1])
-        target = Target(model, settings)
-        state = _start(target, settings, init, rng)
-        running = Chains(
-            target, settings, state, initial_metric(state.position, state.gradient), bar
-        )
-        recording = Recording(running, settings.draws)
-        tuner = Warmup(running, settings, rng)
-        tuner.run()
-        for _ in recording.fill(tuner.plan()):
-            pass
-        fit = Fit(
-            draws=recording.draws,
-            stats=recording.stats(tuner.plan()),
-            parameters=tuple(model.definition.params),
-            num_gradients=target.num_gradients,
-            seed=settings.seed,
-            tuning=tuner.tuning(),
-            superchains=settings.superchains,
-        )
+        fit = _run(model, settings, init, bar)
     for problem in fit.problems:
         warnings.warn(str(problem), SamplingWarning, stacklevel=2)
     return fit
 
 
-def _start(target: Target, settings: Settings, init: Init, rng: np.random.Generator) -> State:
-    found = []
+def _run(model: Model, settings: Settings, init: Init, bar: tqdm) -> Fit:
+    rng = np.random.default_rng([settings.seed, 1])
+    target = Target(model, settings)
+    state = target.start(init, rng)
+    chains = Chains(target, settings, state, initial_metric(state.position, state.gradient), bar)
+    recording = Recording(chains, settings.draws)
+    warmup = Warmup(chains, settings, rng)
+    warmup.run()
+    total = settings.chains * settings.draws
+    while True:
+        for done in recording.fill(warmup.plan()):
+            diverged = np.count_nonzero(recording.report.diverging[:, :done])
+            if diverged >= total / _DRAWS_PER_DIVERGENCE and warmup.reject_diverged_run():
+                break
+        else:
+            fit = Fit(
+                draws=recording.draws,
+                stats=recording.stats(warmup.plan()),
+                parameters=tuple(model.definition.params),
+                num_gradients=target.num_gradients,
+                seed=settings.seed,
+                tuning=warmup.tuning(),
+                superchains=settings.superchains,
+            )
+            if not warmup.reject_slow_run(_slowness(fit)):
+                break
+    if found := probe(fit, chains, warmup.plan()):
+        fit = dataclasses.replace(fit, model_problems=found)
+    return fit
 
-    def is_usable(u: np.ndarray) -> np.ndarray:
-        found[:] = [point := target.inspect(u)]
-        return np.isfinite(point.log_density) & np.isfinite(point.gradient).all(axis=1)
 
-    count = settings.superchains or settings.chains
-    find_starts(target.model, init, count, rng, is_usable)
-    starts = (found[0].v, found[0].log_density, found[0].gradient)
-    return State(*(np.repeat(x, settings.chains // count, axis=0) for x in starts))
+def _slowness(fit: Fit) -> float:
+    """Draws per effective draw, for a run whose trouble more transitions could cure."""
+    kinds = {problem.kind for problem in fit.problems}
+    if not kinds & {"low_ess", "r_hat"} or kinds - {"low_ess", "r_hat", "energy"}:
+        return 0.0
+    least = np.fmin.reduce(np.fmin(fit.diagnostics.ess_bulk, fit.diagnostics.ess_tail))
+    return float(fit.stats["lp"].size / least)

@@ -25,7 +25,12 @@ _RESPONSE_WINDOW = 100
 _TARGET_ACCEPTANCE = 0.8
 _QUARTER_TURN = math.pi / 2  # Takes a unit Gaussian to an independent point.
 _MOST_POINTS = 4096  # For fitting the metric, however many chains there are.
-_SLOW = 3.5  # Draws per effective draw above which mixing counts as slow.
+_MOST_REJECTED_RUNS = 4
+
+# Draws per effective draw: when to try longer trajectories, when to try NUTS, what thinning aims
+# for, and when a finished run falls short (4,000 draws then give an ESS of 500).
+_SLOW, _VERY_SLOW, _AIMED_TIME, _TOO_SLOW = 3.5, 10.0, 4.0, 8.0
+_NUTS_OVERHEAD = 1.5  # A NUTS step's cost, in HMC steps.
 _MOST_THINNING = 8
 _MOST_STEP_CUTS = 6
 _STEP_CUT = 0.6
@@ -45,7 +50,8 @@ class Warmup:
             self.thin = 3 * self.dimension + 3
             self.target_acceptance = 0.234 + 0.2 / self.dimension
         self.pooled = np.ones(chains.count, bool)
-        self.spent = self.step_cuts = 0
+        self._base_thinning = self.thin
+        self.spent = self.step_cuts = self.rejected_runs = 0
         self.budget = _PLANNED + _RESPONSE_BUDGET if settings.warmup is None else settings.warmup
         self.events: list[str] = []
 
@@ -65,7 +71,7 @@ class Warmup:
             window = self._extend_until_settled(window)
             if self.method != "metropolis":
                 window = self._answer_divergences(window)
-                window = self._answer_slow_mixing(window)
+                self._answer_slow_mixing(window)
             if self.settings.warmup is not None and self.spent < self.budget:
                 self._observe(self.budget - self.spent)
 
@@ -123,15 +129,21 @@ class Warmup:
         kept = window.of(self.pooled)
         recent = max(1, _MOST_POINTS // self.pooled.sum())
         z, gradient = (x[-recent:].reshape(-1, self.dimension) for x in (kept.z, kept.gradient))
+        stiffness = fisher.stiffness(z, gradient)
         v, gradient = chains.metric.unwhiten(z, gradient)
         if not chains.target.has_gradient:
             chains.metric = fisher.fit_covariance(v, chains.metric)
+            self.step_size = max(self.step_size, self.dimension**-0.5 * bool(np.ptp(v) > 0))
             return window
         if chains.target.programs.standardised:
             v, gradient = self._recondition(v, gradient)
         chains.metric = fisher.fit_metric(v, gradient, chains.metric)
-        widest = fisher.widest_sd(*chains.metric.whiten(v, gradient))
-        self.length = _QUARTER_TURN * min(widest, 4.0)
+        z, gradient = chains.metric.whiten(v, gradient)
+        self.length = _QUARTER_TURN * min(fisher.widest_sd(z, gradient), 4.0)
+        # A step that shrank to suit a poor metric would take many windows to grow back.
+        relief = stiffness / fisher.stiffness(z, gradient)
+        if relief > 2:
+            self.step_size = max(self.step_size, min(self.step_size * relief, 0.5))
         return window
 
     def _recondition(self, v: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -143,14 +155,12 @@ class Warmup:
             return moved.v, moved.gradient
         return v, gradient
 
-    def _restart_negligible_strays(self, window: Window, *, patient: bool = True) -> bool:
+    def _restart_negligible_strays(self, window: Window) -> None:
         if self.pooled.all():
-            return False
-        chosen = strays.have_negligible_mass(window, ~self.pooled)
-        if patient:
-            chosen &= ~strays.are_climbing(window)
+            return
+        chosen = strays.have_negligible_mass(window, ~self.pooled) & ~strays.are_climbing(window)
         if not chosen.any():
-            return False
+            return
         origin = np.arange(self.chains.count)
         origin[chosen] = self.rng.choice(np.flatnonzero(self.pooled), chosen.sum())
         self.chains.state = jax.tree.map(lambda x: x[origin], self.chains.state)
@@ -159,7 +169,6 @@ class Warmup:
             f"Restarted chains {np.flatnonzero(chosen).tolist()} at iteration {self.spent}: they "
             "were in a region of negligible mass."
         )
-        return True
 
     def _extend_until_settled(self, window: Window) -> Window:
         start = self.spent
@@ -174,7 +183,7 @@ class Warmup:
             self.events.append(f"Added {self.spent - start} iterations for the chains to settle.")
         return window
 
-    def cut_step_size(self) -> None:
+    def _cut_step_size(self) -> None:
         self.step_cuts += 1
         self.step_size *= _STEP_CUT
 
@@ -182,38 +191,85 @@ class Warmup:
         def rate(window: Window) -> float:
             return float(window.report.near_misses[:, self.pooled].mean()) / self.thin
 
-        before = self.step_size
+        before, first_rate = self.step_size, rate(window)
         while rate(window) > 1e-3 and self.step_cuts < _MOST_STEP_CUTS and self._can_afford():
-            self.cut_step_size()
+            self._cut_step_size()
             window = self._observe()
+            if self.step_cuts == 3 and rate(window) > max(0.02, first_rate / 2):
+                self.step_size, self.step_cuts = before, _MOST_STEP_CUTS
+                self.events.append(
+                    "Smaller steps did not stop divergences: the density has a wall."
+                )
         if self.step_size < before:
             self.events.append(
                 f"Cut the step size from {before:.2g} to {self.step_size:.2g} to avoid divergences."
             )
         return window
 
-    def _answer_slow_mixing(self, window: Window) -> Window:
-        def measure(window: Window) -> tuple[float, float]:
-            time = mixing.autocorrelation_time(window.of(self.pooled))
-            return time, time * window.report.n_steps.mean()
+    def _measure_mixing(self) -> tuple[float, float]:
+        """Draws per effective draw, and leapfrog steps per effective draw."""
+        window = self._observe(2 * _RESPONSE_WINDOW)
+        time = mixing.autocorrelation_time(window.of(self.pooled))
+        # Chains that share a core wait for the longest trajectory among them.
+        return time, time * window.report.n_steps.max(axis=1).mean()
 
-        if len(window.z) < 20 or measure(window)[0] <= _SLOW or not self._can_afford(2):
-            return window
-        window = self._observe()
-        time, cost = measure(window)
-        before = self.length
-        while self.method == "hmc" and time > _SLOW and self._can_afford():
-            if 2 * self.length / self.step_size > MAX_STEPS:
+    def _answer_slow_mixing(self, window: Window) -> None:
+        if len(window.z) < 20 or not self._can_afford(2):
+            return
+        if not mixing.rough_autocorrelation_time(window.of(self.pooled)) > _SLOW:
+            return
+        time, cost = self._measure_mixing()
+        while self.method == "hmc" and time > _SLOW and self._can_afford(2):
+            if 4 * self.length / self.step_size > MAX_STEPS:
                 break
             self.length *= 2
-            trial = self._observe()
-            trial_time, trial_cost = measure(trial)
-            if trial_cost > 1.2 * cost:
+            trial_time, trial_cost = self._measure_mixing()
+            if not trial_cost < 1.2 * cost:
                 self.length /= 2
                 break
-            window, time, cost = trial, trial_time, trial_cost
-        if self.length > before:
-            self.events.append(f"Lengthened trajectories {self.length / before:.0f}-fold.")
-        if time > _SLOW:
-            self.thin = int(min(_MOST_THINNING, np.ceil(time / _SLOW)))
-        return window
+            time, cost = trial_time, trial_cost
+            self.events.append(f"Doubled the trajectory length to {self.length:.2g}.")
+        if self.settings.method == "auto" and time > _VERY_SLOW and self._can_afford(2):
+            self.method = "nuts"
+            trial_time, trial_cost = self._measure_mixing()
+            if _NUTS_OVERHEAD * trial_cost < cost:
+                time = trial_time
+                self.events.append("Turned to NUTS, which mixed better for its cost.")
+            else:
+                self.method = "hmc"
+        self._thin_for(time)
+
+    def _thin_for(self, time: float) -> bool:
+        """Make more transitions for each draw, if it takes ``time`` draws to get a fresh one."""
+        most = _MOST_THINNING * self._base_thinning
+        if not time > _AIMED_TIME or self.thin >= most:
+            return False
+        self.thin = math.ceil(min(most, self.thin * time / _AIMED_TIME))
+        self.events.append(f"Mixing was slow, so each draw takes {self.thin} transitions.")
+        return True
+
+    def reject_diverged_run(self) -> bool:
+        """Turn a sampling run that diverged into warm-up, if smaller steps are left to try."""
+        if (
+            not self._may_reject()
+            or self.method == "metropolis"
+            or self.step_cuts >= _MOST_STEP_CUTS
+        ):
+            return False
+        self._cut_step_size()
+        self._rejected(f"it diverged. Cut the step size to {self.step_size:.2g}")
+        return True
+
+    def reject_slow_run(self, time: float) -> bool:
+        """The same for a run that took ``time`` draws for each effective one."""
+        if not (self._may_reject() and time > _TOO_SLOW and self._thin_for(time)):
+            return False
+        self._rejected("it mixed slowly")
+        return True
+
+    def _may_reject(self) -> bool:
+        return self.settings.warmup is None and self.rejected_runs < _MOST_REJECTED_RUNS
+
+    def _rejected(self, reason: str) -> None:
+        self.rejected_runs += 1
+        self.events.append(f"Discarded a sampling run as warm-up, because {reason}.")

@@ -1,0 +1,60 @@
+"""Sample hard posteriors with defaults over many seeds, and count wrong and flagged runs.
+
+python -m benchmarks.hard path/to/posteriordb
+"""
+
+import argparse
+import functools
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import pullback as pb
+from benchmarks import scoring
+from benchmarks.hard_targets import DEFEATING, SOLVABLE, HardTarget
+from benchmarks.models import MODELS
+from benchmarks.posteriordb import REFERENCES, load_data, load_reference
+
+
+def load(folder: Path, name: str) -> HardTarget:
+    if name not in REFERENCES:
+        return (SOLVABLE | DEFEATING)[name]()
+    error = functools.partial(scoring.error_against_draws, reference=load_reference(folder, name))
+    return HardTarget(MODELS[name](load_data(folder, name)), error)
+
+
+def study(name: str, target: HardTarget, seeds: range) -> str:
+    fits = [pb.sample(target.model, seed=s, init=target.init, progress=False) for s in seeds]
+    errors = np.array([target.error(fit.draws) for fit in fits])
+    wrong = ~(errors <= scoring.MOST_STANDARD_ERRORS)
+    flagged = np.array([bool(fit.problems) for fit in fits])
+    kinds = sorted({problem.kind for fit in fits for problem in fit.problems})
+    gradients = np.median([fit.num_gradients for fit in fits])
+    return (
+        f"| {name} | {errors.max():.1f} | {wrong.sum()} | {flagged.sum()} | "
+        f"{(wrong & ~flagged).sum()} | {gradients:,.0f} | {', '.join(kinds)} |"
+    )
+
+
+def main() -> None:
+    names = [*SOLVABLE, *REFERENCES, *DEFEATING]
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("posteriordb", type=Path, help="a checkout of stan-dev/posteriordb")
+    parser.add_argument("--targets", nargs="+", choices=names, default=names)
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--first-seed", type=int, default=1)
+    args = parser.parse_args()
+    warnings.simplefilter("ignore", pb.SamplingWarning)  # Counted in the table.
+    print(
+        "| Target | Worst error (standard errors) | Wrong | With problems | Silently wrong "
+        "| Median gradients | Problems |"
+    )
+    print("| --- " * 7 + "|")
+    seeds = range(args.first_seed, args.first_seed + args.seeds)
+    for name in args.targets:
+        print(study(name, load(args.posteriordb, name), seeds), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""One rule for judging draws, whichever sampler made them. Draws are (chain, draw, ...)."""
+
+from typing import NamedTuple
+
+import arviz_stats.base
+import numpy as np
+
+_ARVIZ = arviz_stats.base.array_stats
+_AXES = {"chain_axis": 0, "draw_axis": 1}
+MOST_STANDARD_ERRORS = 4.5
+MOST_R_HAT = 1.05
+
+
+class Moments(NamedTuple):
+    mean: np.ndarray
+    sd: np.ndarray
+    mean_error: np.ndarray = 0.0
+    sd_error: np.ndarray = 0.0
+
+
+def moments(draws: np.ndarray) -> Moments:
+    errors = (_ARVIZ.mcse(draws, method=method, **_AXES) for method in ("mean", "sd"))
+    return Moments(draws.mean(axis=(0, 1)), draws.std(axis=(0, 1), ddof=1), *errors)
+
+
+def error(draws: np.ndarray, reference: Moments) -> float:
+    """The worst miss of a mean or an sd, in standard errors of the difference."""
+    found = moments(draws)
+    of_mean = abs(found.mean - reference.mean) / np.hypot(found.mean_error, reference.mean_error)
+    of_sd = abs(found.sd - reference.sd) / np.hypot(found.sd_error, reference.sd_error)
+    return float(np.max([of_mean, of_sd]))
+
+
+def error_against_draws(draws: dict, reference: dict) -> float:
+    """The worst `error` over the reference's names; on the log scale if a tail is heavy."""
+
+    def compare(ours: np.ndarray, theirs: np.ndarray) -> float:
+        standard = (theirs - theirs.mean(axis=(0, 1))) / theirs.std(axis=(0, 1))
+        if (theirs > 0).all() and np.mean(standard**4, axis=(0, 1)).max() > 6:
+            ours, theirs = np.log(ours), np.log(theirs)
+        return error(ours, moments(theirs))
+
+    return max(compare(draws[name], theirs) for name, theirs in reference.items())
+
+
+def least_ess(draws: dict) -> float:
+    """The smallest bulk or tail ESS."""
+    return min(
+        float(np.min(_ARVIZ.ess(x, **options, **_AXES)))
+        for x in draws.values()
+        for options in ({"method": "bulk"}, {"method": "tail", "prob": (0.05, 0.95)})
+    )
+
+
+def worst_r_hat(draws: dict) -> float:
+    return max(float(np.max(_ARVIZ.rhat(x, **_AXES))) for x in draws.values())

@@ -1,0 +1,83 @@
+"""Causes of a bad run that take the model to find: it is asked about points beyond the draws."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import jax
+import numpy as np
+
+from pullback.results import Fit, Problem
+from pullback.sampling.chains import Chains, Plan
+from pullback.sampling.target import Target
+
+_POINTS = 400
+_MOST_DIRECTIONS = 16
+
+
+def probe(fit: Fit, chains: Chains, plan: Plan) -> list[Problem]:
+    """A healthy run costs nothing here."""
+    if not {p.kind for p in fit.problems} & {"divergences", "non_finite", "r_hat"}:
+        return []
+    target = chains.target
+    with np.errstate(all="ignore"):
+        window = chains.window(plan, -(-_POINTS // chains.count))
+        v = chains.metric.unwhiten(window.z, window.gradient)[0].reshape(-1, window.z.shape[-1])
+        u = target.inspect(v[-_POINTS:], chains.conditioning).u
+        return [*_improper(target, u), *_saturated(target, u)]
+
+
+def _problem(kind: str, names: Iterable[str], message: str) -> Iterator[Problem]:
+    if names := tuple(dict.fromkeys(names)):
+        yield Problem(kind, names, message.format(", ".join(names)))
+
+
+def _improper(target: Target, u: np.ndarray) -> Iterator[Problem]:
+    """Look far along the widest axes, alone and with the other axes following as they did."""
+    centre, ranges = u.mean(axis=0), np.ptp(u, axis=0)
+    axes = np.argsort(-ranges)[:_MOST_DIRECTIONS]
+    axes = axes[ranges[axes] > 10]
+    if not axes.size:
+        return
+    centred = u - centre
+    alone = np.equal(axes[:, None], np.arange(u.shape[1]))
+    together = centred[:, axes].T @ centred / np.sum(centred[:, axes] ** 2, axis=0)[:, None]
+    steps = np.stack([alone, -1.0 * alone, together, -together]) * ranges[axes, None]
+    far = target.inspect((centre + 8 * steps).reshape(-1, u.shape[1])).log_density
+    is_level = (far >= np.quantile(target.inspect(u).log_density, 0.05)).reshape(4, -1).any(axis=0)
+    slots = target.model.slots
+    yield from _problem(
+        "improper",
+        (slot.name for axis in axes[is_level] for slot in slots if slot.start <= axis < slot.stop),
+        "The posterior looks improper: its density does not fall far beyond the draws of {}, so "
+        "the draws mean nothing. Use a proper prior there.",
+    )
+
+
+def _saturated(target: Target, u: np.ndarray) -> Iterator[Problem]:
+    """Find values that stop changing just beyond the draws, and spoil the density when they do."""
+    centre = u.mean(axis=0)
+    beyond = centre + 3 * (u - centre)
+    is_broken = ~np.isfinite(target.inspect(beyond).log_density)
+    if not is_broken.any():
+        return
+    constrain = jax.vmap(target.model.constrain)
+    here, further = (constrain(x.astype(target.dtype)) for x in (beyond, 1.05 * beyond))
+
+    def is_cause(name: str) -> bool:
+        x, moved = (np.asarray(each[name]).reshape(len(u), -1) for each in (here, further))
+        stuck = (x == moved) & (x != x[0]).any(axis=0)
+        # A bound at which the density is sometimes finite is not what breaks it.
+        return any(
+            not (x[~is_broken, i] == value).any()
+            for i in np.flatnonzero(stuck[is_broken].any(axis=0))
+            for value in np.unique(x[is_broken & stuck[:, i], i])
+        )
+
+    yield from _problem(
+        "saturation",
+        filter(is_cause, target.model.definition.params),
+        "The posterior reaches values at which {} rounds onto a bound or overflows. The density "
+        "cannot be computed there, so that mass is missing. Declare the prior in params, where it "
+        "is evaluated before rounding, or write the model on the log or logit scale.",
+    )
