@@ -4,14 +4,37 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pullback.base.arrays import EQUALITY_TOLERANCE, Numbers, Shape, as_float
 from pullback.base.pytree import Immutable, static
+
+
+def free_indices(free_shape: Shape, shape: Shape) -> np.ndarray | None:
+    """Flat indices of the elements of ``x`` that a log-det is taken against, if it is clear."""
+    index = np.arange(math.prod(shape)).reshape(shape)
+    candidates = [index, index[..., :-1]] if shape else [index]
+    if len(shape) >= 2 and shape[-1] == shape[-2]:
+        triangles = [index[..., *np.tril_indices(shape[-1], offset)] for offset in (-1, 0)]
+        candidates[1:1] = triangles
+    fitting = [each for each in candidates if each.size == math.prod(free_shape)]
+    # Six elements of a 3 x 3 matrix may be a triangle or two columns. The shape of u tells which.
+    fitting.sort(key=lambda each: each.shape != free_shape)
+    return fitting[0].ravel() if fitting else None
+
+
+class UnclearCoordinatesError(ValueError):
+    def __init__(self, free_shape: Shape, shape: Shape) -> None:
+        super().__init__(
+            f"forward maps shape {free_shape} to {shape}, and it is not clear which elements are "
+            "free: not all, all but the last, or a lower triangle."
+        )
 
 
 class Bijector(Immutable, ABC):
@@ -44,6 +67,14 @@ class Bijector(Immutable, ABC):
     def changes_dimension(self) -> bool:
         return math.prod(self.free_shape) != math.prod(self.shape)
 
+    def parts(self) -> Iterator[Bijector]:
+        """The bijectors that this one is built from, or itself."""
+        yield self
+
+    def free_coordinates(self, u: Array) -> Array:
+        """The flat coordinates of ``forward(u)`` that the log-det is taken against."""
+        return self._free_elements(self.forward(u))
+
     def forward_and_log_det(self, u: Numbers) -> tuple[Array, Array]:
         """``x`` and the scalar ``log |det dx/du|``, computed from ``u`` in log space."""
         u = self._one_point(u, "u", self.free_shape)
@@ -64,6 +95,12 @@ class Bijector(Immutable, ABC):
         error = jnp.abs(self.forward(u) - x)
         size = jnp.max(jnp.abs(x), initial=1.0)
         return jnp.all(jnp.isfinite(u)) & jnp.all(error <= EQUALITY_TOLERANCE * size)
+
+    def _free_elements(self, x: Array) -> Array:
+        free = free_indices(self.free_shape, self.shape)
+        if free is None:
+            raise UnclearCoordinatesError(self.free_shape, self.shape)
+        return jnp.ravel(x) if free.size == x.size else jnp.ravel(x)[free]
 
     def _in_precision_of(self, point: Array) -> Self:
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, point.dtype), self)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -27,6 +27,15 @@ class Chain(Bijector):
     @property
     def changes_dimension(self) -> bool:
         return self.links[-1].changes_dimension
+
+    def parts(self) -> Iterator[Bijector]:
+        for link in self.links:
+            yield from link.parts()
+
+    def free_coordinates(self, u: Array) -> Array:
+        for link in self.links[:-1]:
+            u = link.forward(u)
+        return self.links[-1].free_coordinates(u)
 
     def _forward_and_log_det(self, u: Array) -> tuple[Array, Array]:
         total = jnp.zeros((), u.dtype)
@@ -55,6 +64,12 @@ class Repeat(Bijector):
     @property
     def changes_dimension(self) -> bool:
         return self.unit.changes_dimension
+
+    def parts(self) -> Iterator[Bijector]:
+        return self.unit.parts()
+
+    def free_coordinates(self, u: Array) -> Array:
+        return over_leading_axes(self.unit.free_coordinates, u, self.unit.free_shape).ravel()
 
     def _forward_and_log_det(self, u: Array) -> tuple[Array, Array]:
         x, log_dets = over_leading_axes(self.unit.forward_and_log_det, u, self.unit.free_shape)

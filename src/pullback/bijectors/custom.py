@@ -7,51 +7,49 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from pullback.base.arrays import Shape, ShapeLike, as_shape
+from pullback.base.arrays import ShapeLike, as_shape
 from pullback.base.pytree import static
-from pullback.bijectors.base import Bijector
+from pullback.bijectors.base import Bijector, UnclearCoordinatesError, free_indices
+from pullback.bijectors.structure import is_elementwise
 
 Map = Callable[[Array], Array]
 
-
-def free_coordinates(free_shape: Shape, shape: Shape) -> np.ndarray:
-    """Flat indices of the elements of ``x`` that a log-det is taken against."""
-    size = math.prod(free_shape)
-    index = np.arange(math.prod(shape)).reshape(shape)
-    candidates = [index, index[..., :-1]] if shape else [index]
-    if len(shape) >= 2 and shape[-1] == shape[-2]:
-        candidates += [index[..., *np.tril_indices(shape[-1], offset)] for offset in (-1, 0)]
-    for candidate in candidates:
-        if candidate.size == size:
-            return candidate.ravel()
-    raise ValueError(
-        f"bijector: forward maps shape {free_shape} to {shape}, and it is not clear which elements "
-        "are free: not all, all but the last, or a lower triangle. Pass log_det."
-    )
+# The most elements whose full Jacobian is ever formed and factored, at cubic cost.
+MAX_DENSE_SIZE = 2048
 
 
 class Custom(Bijector):
     forward_fn: Map = static()
     inverse_fn: Map | None = static()
     log_det_fn: Map | None = static()
+    is_elementwise: bool = static()
     support = "(the image of its forward function)"
 
     def _forward_and_log_det(self, u: Array) -> tuple[Array, Array]:
         if self.log_det_fn is None:
-            free = free_coordinates(self.free_shape, self.shape)
-            jacobian = jax.jacfwd(lambda u: jnp.ravel(self.forward_fn(u))[free])(u)
-            log_det = jnp.linalg.slogdet(jacobian.reshape(u.size, u.size))[1]
-        else:
-            log_det = jnp.asarray(self.log_det_fn(u))
-            if log_det.shape not in ((), u.shape):
-                raise ValueError(
-                    f"bijector: log_det returned shape {log_det.shape}. Return a scalar, or one "
-                    f"value for each element of u, shape {u.shape}."
-                )
+            return self._differentiate(u)
+        log_det = jnp.asarray(self.log_det_fn(u))
+        if log_det.shape not in ((), u.shape):
+            raise ValueError(
+                f"bijector: log_det returned shape {log_det.shape}. Return a scalar, or one "
+                f"value for each element of u, shape {u.shape}."
+            )
         return jnp.asarray(self.forward_fn(u)), jnp.sum(log_det)
+
+    def _differentiate(self, u: Array) -> tuple[Array, Array]:
+        # Reverse mode, since it alone works through jax.custom_vjp.
+        if self.is_elementwise:
+            x, pull_back = jax.vjp(self.forward_fn, u)
+            return x, jnp.sum(jnp.log(jnp.abs(pull_back(jnp.ones_like(x))[0])))
+
+        def free_elements(u: Array) -> tuple[Array, Array]:
+            x = jnp.asarray(self.forward_fn(u))
+            return self._free_elements(x), x
+
+        jacobian, x = jax.jacrev(free_elements, has_aux=True)(u)
+        return x, jnp.linalg.slogdet(jacobian.reshape(u.size, u.size))[1]
 
     def _inverse(self, x: Array) -> Array:
         if self.inverse_fn is None:
@@ -67,11 +65,28 @@ def bijector(
 ) -> Custom:
     """Your own map from ``u``, of shape ``shape``, to ``x = forward(u)``.
 
-    ``log_det(u)`` is ``log |det dx/du|``; without it, autodiff supplies it. ``inverse`` is needed
-    only to take values on the natural scale, such as starts.
+    ``log_det(u)`` is ``log |det dx/du|``, and is checked before a model that holds it is sampled
+    or optimised. Without it autodiff supplies it: at linear cost if ``forward`` is elementwise,
+    and otherwise at cubic cost, for at most 2,048 elements. ``inverse`` is needed only to take
+    values on the natural scale, such as starts.
     """
+    for name, fn in {"forward": forward, "inverse": inverse, "log_det": log_det}.items():
+        if not callable(fn) and (fn is not None or name == "forward"):
+            raise TypeError(f"bijector: {name} must be a function of one array, not {fn!r}.")
     free_shape = as_shape(shape)
-    x = jax.eval_shape(lambda: jnp.asarray(forward(jnp.zeros(free_shape))))
-    if log_det is None:
-        free_coordinates(free_shape, x.shape)
-    return Custom(free_shape, x.shape, forward, inverse, log_det)
+    trace, x = jax.make_jaxpr(lambda u: jnp.asarray(forward(u)), return_shape=True)(
+        jax.ShapeDtypeStruct(free_shape, jnp.result_type(float))
+    )
+    elementwise = x.shape == free_shape and is_elementwise(trace.jaxpr, free_shape)
+    if log_det is None and not elementwise:
+        if free_indices(free_shape, x.shape) is None:
+            raise ValueError(
+                f"bijector: {UnclearCoordinatesError(free_shape, x.shape)} Pass log_det."
+            )
+        if math.prod(free_shape) > MAX_DENSE_SIZE:
+            raise ValueError(
+                f"bijector: shape {free_shape} is too large for autodiff to supply the log-det of "
+                f"a map that mixes elements; the limit is {MAX_DENSE_SIZE}. Pass log_det, or "
+                "write the map for one element or row and use pb.repeat."
+            )
+    return Custom(free_shape, x.shape, forward, inverse, log_det, elementwise)

@@ -7,6 +7,7 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import gammainc
 
 from pullback.base.arrays import Numbers, as_count, as_numbers, show
 from pullback.base.pytree import static
@@ -74,6 +75,11 @@ class UnitVector(Bijector):
     @property
     def changes_dimension(self) -> bool:
         return True
+
+    def free_coordinates(self, u: Array) -> Array:
+        """The point of a ball with the direction of ``u``, enclosing the chi mass below ``|u|``."""
+        mass = gammainc((u.size + _RADIAL_POWER) / 2, jnp.sum(u**2) / 2)
+        return self.forward(u) * (u.size * mass) ** (1 / u.size)
 
     def _forward_and_log_det(self, u: Array) -> tuple[Array, Array]:
         squared_radius = jnp.sum(u**2)
