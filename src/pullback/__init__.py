@@ -53,11 +53,16 @@ from pullback.distributions import (
 from pullback.model import Model
 
 if TYPE_CHECKING:
+    from pullback.checks import CheckError, Report, check_bijector, check_log_density
     from pullback.results import Fit, Problem, SamplingWarning
     from pullback.sampling import sample
 
 # Loaded on first use: BlackJAX and Optax are slow to import, and bijectors need neither.
 _LAZY = {
+    "CheckError": "checks",
+    "Report": "checks",
+    "check_bijector": "checks",
+    "check_log_density": "checks",
     "Fit": "results",
     "Problem": "results",
     "SamplingWarning": "results",
@@ -71,6 +76,7 @@ __all__ = [
     "Binomial",
     "Categorical",
     "Cauchy",
+    "CheckError",
     "Dirichlet",
     "Distribution",
     "Exponential",
@@ -90,6 +96,7 @@ __all__ = [
     "Normal",
     "Poisson",
     "Problem",
+    "Report",
     "SamplingWarning",
     "StudentT",
     "Transformed",
@@ -98,6 +105,8 @@ __all__ = [
     "affine",
     "bijector",
     "chain",
+    "check_bijector",
+    "check_log_density",
     "cholesky_corr",
     "cholesky_cov",
     "corr_matrix",

@@ -15,11 +15,11 @@ _ELEMENTWISE = frozenset(
     """
     abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e
     bitcast_convert_type broadcast_in_dim cbrt ceil clamp convert_element_type copy cos cosh digamma
-    div eq erf erf_inv erfc exp exp2 expm1 floor fma fmuladd ge gt igamma igammac integer_pow is_finite le
-    lgamma log log1p log2 logistic lt max min mul ne neg nextafter not one_minus_square or polygamma
-    polynomial pow regularized_incomplete_beta rem round rsqrt select_n shift_left
-    shift_right_arithmetic shift_right_logical sign sin sinh sqrt square stop_gradient sub tan
-    tanh xor
+    div eq erf erf_inv erfc exp exp2 expm1 floor fma fmuladd ge gt igamma igammac integer_pow
+    is_finite le lgamma log log1p log2 logistic lt max min mul ne neg nextafter not one_minus_square
+    or polygamma polynomial pow regularized_incomplete_beta rem round rsqrt select_n shift_left
+    shift_right_arithmetic shift_right_logical sign sin sinh sqrt square stop_gradient sub tan tanh
+    xor
     """.split()  # noqa: SIM905
 )
 # Primitives that call one inner trace on their own arguments.
