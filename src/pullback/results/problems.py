@@ -117,7 +117,9 @@ class Examination:
 
         def steps_across(x: np.ndarray) -> np.ndarray:
             sd = x.std(axis=(1, 2))
-            return np.where(sd > 0, sd / np.spacing(abs(x[:, 0, 0]).astype(dtype)), np.inf)
+            return np.where(
+                np.ptp(x, axis=(1, 2)) > 0, sd / np.spacing(abs(x[:, 0, 0]).astype(dtype)), np.inf
+            )
 
         coarse = self._is_parameter() & (self.elements.map(steps_across) < 4)
         if coarse.any():

@@ -21,11 +21,14 @@ class Recording:
         self.draws = {name: np.empty(shape + x.shape, x.dtype) for name, x in outputs.items()}
         self._reports = np.empty((len(Report._fields), *shape), chains.target.dtype)
         self.report = Report(*self._reports)
+        self._sums = np.zeros((2, chains.count, chains.target.model.dimension))
 
     def fill(self, plan: Plan) -> Iterator[int]:
         """Overwrite the draws, yielding how many there are after each chunk."""
         begin_stage(self._chains.bar, "sampling", self._count)
-        self._chains.log_step_factor[:] = 0
+        self._chains.log_step_factor[:] = self._sums[:] = 0
+        state = self._chains.state
+        self._middle = np.median(self._chains.metric.whiten(state.position, state.gradient)[0], 0)
         return self._chains.advance(plan, self._count, self._record)
 
     def stats(self, plan: Plan) -> dict[str, np.ndarray]:
@@ -46,6 +49,12 @@ class Recording:
             "reached_max_treedepth": steps >= MAX_STEPS,
         }
 
+    def tail_weights(self) -> np.ndarray:
+        """For each whitened axis, the root mean square deviation over the mean absolute one."""
+        absolute, square = self._sums.mean(axis=1) / self._count
+        with np.errstate(all="ignore"):
+            return np.sqrt(square) / absolute
+
     def _record(self, coordinates: Coordinates, chunk: Chunk, rows: slice, chains: slice) -> None:
         target = self._chains.target
         values, log_det = target.programs.constrain(target.model, coordinates, chunk.positions)
@@ -53,5 +62,8 @@ class Recording:
         for draws, value in zip(self.draws.values(), values, strict=True):
             draws[chains, rows] = np.asarray(value)[used]
         self._reports[:, chains, rows] = np.asarray(chunk.reports).T[:, *used]
+        z = np.asarray(chunk.positions)[used[::-1]] - self._middle
+        with np.errstate(over="ignore"):
+            self._sums[:, chains] += np.abs(z).sum(axis=0), np.einsum("rcd,rcd->cd", z, z)
         # Users know the density of u, not of the sampler's v.
         self.report.log_density[chains, rows] -= np.asarray(log_det)[used]

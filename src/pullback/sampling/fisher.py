@@ -13,8 +13,9 @@ from pullback.sampling.metric import Metric, max_rank
 
 # Points per dimension above which every direction is estimated well enough to keep.
 _PLENTY = 12
-# With fewer, a direction is kept if fresh points show it this much wider or narrower than 1.
-_WORTHWHILE_STRETCH = 1.25
+# With fewer, a direction is kept if fresh points show it this much wider or narrower than 1,
+# beyond their own noise. Each one costs time at every step.
+_WORTHWHILE_STRETCH = 1.15
 _MOST_POINTS_IN_SPAN = 192
 # Pulls directions that the points do not span towards the diagonal metric.
 _RIDGE = 1e-9
@@ -32,30 +33,31 @@ def fit_diagonal(v: np.ndarray, gradient: np.ndarray, previous: Metric) -> Metri
     informative = gradient_spread > 1e-6 * np.abs(gradient[0])
     scale = np.where(informative, np.sqrt(spread / gradient_spread), spread)
     usable = np.isfinite(scale) & (scale > 0)
-    some = np.sort(v[:: 1 + len(v) // 32], axis=0)
-    return Metric.diagonal(some[len(some) // 2], np.where(usable, scale, previous.scale))
+    return Metric.diagonal(v.mean(axis=0), np.where(usable, scale, previous.scale))
 
 
 def fit_metric(v: np.ndarray, gradient: np.ndarray, previous: Metric) -> Metric:
     """The metric for points shaped (point, dimension), the latest last."""
     diagonal = fit_diagonal(v, gradient, previous)
     count, dimension = v.shape
-    x, g = (y - y.mean(axis=0) for y in diagonal.whiten(v, gradient))
+    x, g = diagonal.whiten(v, gradient - gradient.mean(axis=0))
     if dimension == 1 or count < 12 or not np.isfinite(np.sum(x * x) + np.sum(g * g)):
         return diagonal
     if count >= _PLENTY * dimension and dimension <= max_rank(dimension):
         basis = _principal_directions(x, g)
         stretch = fit_diagonal(x @ basis.T, g @ basis.T, _unit(dimension)).scale
-        return diagonal._replace(basis=basis, stretch=stretch)
+        return diagonal.stretched(basis, stretch)
 
     # Too few points overfit: find directions on some, and measure them on the others.
     cut = 2 * count // 3
     basis = _principal_directions(x[:cut], g[:cut])
-    stretch = fit_diagonal(x[cut:] @ basis.T, g[cut:] @ basis.T, _unit(len(basis))).scale
-    size = np.abs(np.log(stretch))
+    x, g = x[cut:] @ basis.T, g[cut:] @ basis.T
+    stretch = fit_diagonal(x, g, _unit(len(basis))).scale
+    correlation = np.mean((x - x.mean(axis=0)) * g, axis=0) / (_sd(x) * _sd(g))
+    size = np.abs(np.log(stretch)) - 2 * np.sqrt(np.abs(1 - correlation**2) / len(x))
     kept = np.argsort(-size)[: max_rank(dimension)]
     kept = kept[size[kept] > np.log(_WORTHWHILE_STRETCH)]
-    return diagonal._replace(basis=basis[kept], stretch=stretch[kept])
+    return diagonal.stretched(basis[kept], stretch[kept])
 
 
 def fit_covariance(v: np.ndarray, previous: Metric) -> Metric:
@@ -64,9 +66,9 @@ def fit_covariance(v: np.ndarray, previous: Metric) -> Metric:
     count, dimension = v.shape
     if count < _PLENTY * dimension or dimension > max_rank(dimension):
         return diagonal
-    x = (v - v.mean(axis=0)) / diagonal.scale
+    x = (v - diagonal.centre) / diagonal.scale
     variances, vectors = np.linalg.eigh(x.T @ x / count + _RIDGE * np.eye(dimension))
-    return diagonal._replace(basis=vectors.T, stretch=np.sqrt(variances))
+    return diagonal.stretched(vectors.T, np.sqrt(variances))
 
 
 def widest_sd(z: np.ndarray, gradient: np.ndarray) -> float:

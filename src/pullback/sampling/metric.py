@@ -74,6 +74,10 @@ class Metric(NamedTuple):
     def diagonal(cls, centre: np.ndarray, scale: np.ndarray) -> Metric:
         return cls(centre, scale, np.zeros((0, len(scale))), np.zeros(0))
 
+    def stretched(self, basis: np.ndarray, stretch: np.ndarray) -> Metric:
+        # Past this, rounding in W would outweigh the narrowest direction. The target is unchanged.
+        return self._replace(basis=basis, stretch=np.clip(stretch, 1e-4, 1e4))
+
     @property
     def kind(self) -> str:
         rank, dimension = self.basis.shape

@@ -7,12 +7,15 @@ from collections.abc import Iterable, Iterator
 import jax
 import numpy as np
 
+from pullback.model import Model
 from pullback.results import Fit, Problem
 from pullback.sampling.chains import Chains, Plan
 from pullback.sampling.target import Target
 
 _POINTS = 400
 _MOST_DIRECTIONS = 16
+# Root mean square over mean absolute value: 1.25 for a normal, 1.57 for Student's t with 3 df.
+_HEAVY_TAIL = 2.0
 
 
 def probe(fit: Fit, chains: Chains, plan: Plan) -> list[Problem]:
@@ -25,6 +28,23 @@ def probe(fit: Fit, chains: Chains, plan: Plan) -> list[Problem]:
         v = chains.metric.unwhiten(window.z, window.gradient)[0].reshape(-1, window.z.shape[-1])
         u = target.inspect(v[-_POINTS:], chains.conditioning).u
         return [*_improper(target, u), *_saturated(target, u)]
+
+
+def heavy_tails(model: Model, tail_weights: np.ndarray) -> list[Problem]:
+    """Tails in the sampler's own coordinates that it enters too rarely for ESS to notice."""
+    return list(
+        _problem(
+            "heavy_tails",
+            _owners(model, np.flatnonzero(tail_weights > _HEAVY_TAIL)),
+            "The tails of {} are so heavy that a mean or sd may not exist, and that chains explore "
+            "them unreliably whatever the ESS says. Use a prior with lighter tails, or sample the "
+            "arcsinh: pb.bijector(jnp.sinh, jnp.arcsinh).",
+        )
+    )
+
+
+def _owners(model: Model, axes: np.ndarray) -> Iterator[str]:
+    return (slot.name for axis in axes for slot in model.slots if slot.start <= axis < slot.stop)
 
 
 def _problem(kind: str, names: Iterable[str], message: str) -> Iterator[Problem]:
@@ -45,10 +65,9 @@ def _improper(target: Target, u: np.ndarray) -> Iterator[Problem]:
     steps = np.stack([alone, -1.0 * alone, together, -together]) * ranges[axes, None]
     far = target.inspect((centre + 8 * steps).reshape(-1, u.shape[1])).log_density
     is_level = (far >= np.quantile(target.inspect(u).log_density, 0.05)).reshape(4, -1).any(axis=0)
-    slots = target.model.slots
     yield from _problem(
         "improper",
-        (slot.name for axis in axes[is_level] for slot in slots if slot.start <= axis < slot.stop),
+        _owners(target.model, axes[is_level]),
         "The posterior looks improper: its density does not fall far beyond the draws of {}, so "
         "the draws mean nothing. Use a proper prior there.",
     )

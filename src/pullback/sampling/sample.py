@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import warnings
 from typing import Literal
 
@@ -15,10 +14,11 @@ from pullback.base.precision import working_precision
 from pullback.model import Model
 from pullback.model.starts import Init
 from pullback.results import Fit, SamplingWarning
+from pullback.results.problems import ESS_LIMIT
 from pullback.sampling.chains import Chains
 from pullback.sampling.draws import Recording
 from pullback.sampling.fisher import initial_metric
-from pullback.sampling.probes import probe
+from pullback.sampling.probes import heavy_tails, probe
 from pullback.sampling.progress import progress_bar
 from pullback.sampling.settings import Settings
 from pullback.sampling.target import Target
@@ -92,8 +92,10 @@ def _run(model: Model, settings: Settings, init: Init, bar: tqdm) -> Fit:
             )
             if not warmup.reject_slow_run(_slowness(fit)):
                 break
-    if found := probe(fit, chains, warmup.plan()):
-        fit = dataclasses.replace(fit, model_problems=found)
+    found = probe(fit, chains, warmup.plan())
+    if not found and total >= ESS_LIMIT:
+        found = heavy_tails(model, recording.tail_weights())
+    fit.model_problems.extend(found)
     return fit
 
 

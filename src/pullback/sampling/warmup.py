@@ -36,6 +36,15 @@ _MOST_STEP_CUTS = 6
 _STEP_CUT = 0.6
 
 
+def _meets_wall(window: Window) -> bool:
+    """Whether many small steps either integrate almost exactly or fail outright, in most chains."""
+    report = window.report
+    failed = report.diverging > 0
+    if report.n_steps.mean() < 16 or failed.all() or np.median(failed.mean(axis=0)) < 0.05:
+        return False
+    return bool(report.acceptance_rate[~failed].mean() > 0.98)
+
+
 class Warmup:
     def __init__(self, chains: Chains, settings: Settings, rng: np.random.Generator) -> None:
         self.chains, self.settings, self.rng = chains, settings, rng
@@ -113,6 +122,10 @@ class Warmup:
         shared = float(np.median(factors[self.pooled]))
         self.step_size = min(self.step_size * math.exp(shared), 2 * self.length)
         self.chains.log_step_factor = np.minimum(factors - shared, 0)
+        if self.method == "hmc" and self.settings.method == "auto" and _meets_wall(window):
+            # HMC loses a whole trajectory to a wall, at any step size. NUTS keeps the part before.
+            self.method, self.step_size = "nuts", 0.5
+            self.events.append("Turned to NUTS, because trajectories kept leaving the support.")
         return window
 
     def _tune_step_size(self, size: int) -> Window:
@@ -133,7 +146,8 @@ class Warmup:
         v, gradient = chains.metric.unwhiten(z, gradient)
         if not chains.target.has_gradient:
             chains.metric = fisher.fit_covariance(v, chains.metric)
-            self.step_size = max(self.step_size, self.dimension**-0.5 * bool(np.ptp(v) > 0))
+            if np.ptp(v, axis=0).all():
+                self.step_size = 2.38 / math.sqrt(self.dimension)  # Best for a unit Gaussian.
             return window
         if chains.target.programs.standardised:
             v, gradient = self._recondition(v, gradient)
@@ -216,7 +230,9 @@ class Warmup:
     def _answer_slow_mixing(self, window: Window) -> None:
         if len(window.z) < 20 or not self._can_afford(2):
             return
-        if not mixing.rough_autocorrelation_time(window.of(self.pooled)) > _SLOW:
+        is_short = len(window.z) < _RESPONSE_WINDOW
+        estimate = mixing.rough_autocorrelation_time if is_short else mixing.autocorrelation_time
+        if not estimate(window.of(self.pooled)) > _SLOW:
             return
         time, cost = self._measure_mixing()
         while self.method == "hmc" and time > _SLOW and self._can_afford(2):

@@ -1,0 +1,64 @@
+"""Runs that cannot be trusted say so."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import pullback as pb
+from tests.sampling.assertions import sample_with_problems
+
+
+@pytest.mark.parametrize(
+    ("flat", "log_density"),
+    [
+        (pb.real(), None),
+        (pb.positive(), None),
+        (pb.real(), lambda flat: pb.Bernoulli(logits=flat).log_prob(1)),
+        (pb.real(2), lambda flat: pb.Normal(flat.sum(), 1).log_prob(3)),
+    ],
+    ids=["flat", "positive", "separation", "ridge"],
+)
+def test_an_improper_posterior_is_reported_and_ends(flat, log_density):
+    problems, _ = sample_with_problems(
+        pb.Model({"fine": pb.Normal(0, 1), "flat": flat}, log_density)
+    )
+    assert problems["improper"].names == ("flat",)
+
+
+@pytest.mark.parametrize("method", ["auto", "metropolis"])
+def test_a_hand_written_prior_that_rounds_onto_its_bound(method):
+    model = pb.Model(
+        {"other": pb.Normal(0, 1), "p": pb.unit_interval()},
+        lambda p: -0.99 * (jnp.log(p) + jnp.log1p(-p)),
+    )
+    problems, _ = sample_with_problems(model, method=method)
+    assert problems["saturation"].names == ("p",)
+
+
+def test_a_wall_is_reported_without_shrinking_the_step_for_nothing():
+    model = pb.Model({"x": pb.Normal(0, 1)}, lambda x: jnp.where(x > 0, 0, -jnp.inf))
+    problems, fit = sample_with_problems(model)
+    assert set(problems) == {"divergences"}
+    assert (fit.draws["x"] > 0).all()
+    assert fit.num_gradients < 100_000
+
+
+def test_float32_that_is_too_coarse():
+    model = pb.Model(
+        {"x": lambda data: pb.Normal(data["loc"], 1)},
+        lambda data: data["offset"],
+        data={"loc": 0.0, "offset": 1e8},
+    )
+    problems, _ = sample_with_problems(model, dtype=np.float32)
+    assert "float32 is too coarse for this density" in str(problems["precision"])
+    far = model.with_data({"loc": 1e7, "offset": 0})
+    problems, _ = sample_with_problems(far, dtype=np.float32, init={"x": 1e7})
+    assert "float32 is too coarse for x" in str(problems["precision"])
+    assert not pb.sample(model, seed=1).problems
+
+
+def test_nan_in_a_derived_quantity_keeps_the_run():
+    model = pb.Model({"x": pb.Normal(0, 1)}, derived=lambda x: {"root": jnp.sqrt(x), "one": 1})
+    problems, fit = sample_with_problems(model)
+    assert {kind: problem.names for kind, problem in problems.items()} == {"non_finite": ("root",)}
+    assert np.isfinite(fit.draws["x"]).all()
