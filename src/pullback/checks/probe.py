@@ -20,6 +20,7 @@ import numpy as np
 from jax import Array
 
 from pullback.base.arrays import Shape
+from pullback.base.batches import in_batches
 from pullback.bijectors import Bijector
 from pullback.bijectors.custom import MAX_DENSE_SIZE
 from pullback.checks.differences import STEP, signed_uniform, slope, stencil
@@ -147,10 +148,8 @@ class Probe:
 
     def _rows(self, u: np.ndarray, weights: np.ndarray) -> np.ndarray:
         per_call = min(self.size, _ROWS_PER_CALL if self.size <= MAX_DENSE_SIZE else 1)
-        padded = np.pad(weights, ((0, -len(weights) % per_call), (0, 0)))
-        batches = padded.reshape(-1, per_call, self.size)
-        rows = [self._programs.rows(self._context, u, batch) for batch in batches]
-        return np.concatenate(rows)[: len(weights)]
+        rows = functools.partial(self._programs.rows, self._context, u)
+        return in_batches(rows, weights, per_call)
 
     def _find_block_size(self) -> int:
         """The fewest trailing elements whose blocks reproduce a random sum of rows."""
