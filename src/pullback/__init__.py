@@ -53,19 +53,44 @@ from pullback.distributions import (
 from pullback.model import Model
 
 if TYPE_CHECKING:
-    from pullback.checks import CheckError, Report, check_bijector, check_log_density
+    from pullback.checks import (
+        Calibration,
+        CheckError,
+        Report,
+        calibrate,
+        check_bijector,
+        check_log_density,
+    )
+    from pullback.modes import (
+        ConvergenceWarning,
+        Integral,
+        LaplaceFit,
+        Mode,
+        find_map,
+        integrate,
+        laplace,
+    )
     from pullback.results import Fit, Problem, SamplingWarning
     from pullback.sampling import sample
 
 # Loaded on first use: BlackJAX and Optax are slow to import, and bijectors need neither.
 _LAZY = {
+    "Calibration": "checks",
     "CheckError": "checks",
+    "ConvergenceWarning": "modes",
+    "Fit": "results",
+    "Integral": "modes",
+    "LaplaceFit": "modes",
+    "Mode": "modes",
+    "Problem": "results",
     "Report": "checks",
+    "SamplingWarning": "results",
+    "calibrate": "checks",
     "check_bijector": "checks",
     "check_log_density": "checks",
-    "Fit": "results",
-    "Problem": "results",
-    "SamplingWarning": "results",
+    "find_map": "modes",
+    "integrate": "modes",
+    "laplace": "modes",
     "sample": "sampling",
 }
 
@@ -74,9 +99,11 @@ __all__ = [
     "Beta",
     "Bijector",
     "Binomial",
+    "Calibration",
     "Categorical",
     "Cauchy",
     "CheckError",
+    "ConvergenceWarning",
     "Dirichlet",
     "Distribution",
     "Exponential",
@@ -84,12 +111,15 @@ __all__ = [
     "Gamma",
     "HalfCauchy",
     "HalfNormal",
+    "Integral",
     "InverseGamma",
     "LKJCholesky",
     "Laplace",
+    "LaplaceFit",
     "LogNormal",
     "Logistic",
     "Mixture",
+    "Mode",
     "Model",
     "MultivariateNormal",
     "NegativeBinomial",
@@ -104,6 +134,7 @@ __all__ = [
     "Weibull",
     "affine",
     "bijector",
+    "calibrate",
     "chain",
     "check_bijector",
     "check_log_density",
@@ -111,7 +142,10 @@ __all__ = [
     "cholesky_cov",
     "corr_matrix",
     "cov_matrix",
+    "find_map",
+    "integrate",
     "interval",
+    "laplace",
     "ordered",
     "positive",
     "real",

@@ -1,0 +1,182 @@
+"""Deciding what kind of point an optimiser has stopped at."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from pullback.base.arrays import element_name
+from pullback.modes.curvature import Curvature
+from pullback.modes.descent import FAR, Descent, Point, Stop
+from pullback.modes.objective import Objective
+from pullback.modes.rays import LEVEL, Ray, falls_smoothly, is_noise, noise
+
+Status: TypeAlias = Literal["converged", "boundary", "unbounded", "not_converged"]
+
+# Squared distances from the optimum, in posterior sds. From the first a Newton step is safe, from
+# the second one step is exact, and the third is accepted if rounding allows no better.
+_NEAR, _EXACT, _ROUNDED = 1e-2, 1e-10, 1e-7
+_NEWTON_STEPS = 30
+_RETURN_ITERATIONS = 500
+# The size of u from which a constrained parameter may be running to its edge.
+_DEEP = 10.0
+
+
+class Verdict(NamedTuple):
+    status: Status
+    point: Point
+    message: str
+    can_improve: bool = False  # Whether the optimiser should go on from this point.
+    is_noise: bool = False
+
+
+def judge(objective: Objective, descent: Descent) -> Verdict:
+    """The verdict, at a point that is refined by Newton steps where they are safe."""
+    # First what needs no curvature, which is costly and mostly noise at the bottom of a funnel.
+    u, _, gradient = descent.point
+    is_pulled_out = ((np.abs(u) > _DEEP) & (gradient * np.sign(u) < -0.5)).any()
+    is_steep = np.abs(u).max() > FAR or np.abs(gradient * descent.scale).max() > 1
+    if (is_pulled_out or is_steep) and (runaway := _runaway(objective, descent)):
+        return runaway
+    if is_steep:
+        return _unfinished(objective, descent)
+    curvature, previous = Curvature.at(objective, descent), math.inf
+    for _ in range(_NEWTON_STEPS):
+        point = descent.point
+        step = curvature.newton_step(point.gradient)
+        distance = abs(step @ point.gradient)
+        if not distance <= _NEAR:
+            return _runaway(objective, descent) or _unfinished(objective, descent)
+        if previous / 2 < distance <= _ROUNDED:
+            return _judge_stationary(objective, descent, curvature)
+        moved = objective.at(point.u + step)
+        # This close, the gradient is a better guide than a cost that may be mostly rounding.
+        if not (moved.is_finite() and moved.cost <= point.cost + _NEAR):
+            if distance > _ROUNDED:
+                break
+            moved = point
+        descent, previous = descent._replace(point=moved), distance
+        is_short = (np.abs(step) < 1e-4 * np.maximum(1, np.abs(point.u))).all()
+        if distance <= _EXACT and is_short:
+            return _judge_stationary(objective, descent, curvature)
+        if distance > 1e-6 or not is_short:
+            curvature = Curvature.at(objective, descent)
+    return _unfinished(objective, descent)
+
+
+def _judge_stationary(objective: Objective, descent: Descent, curvature: Curvature) -> Verdict:
+    point = descent.point
+    if (kinked := curvature.unsettled_kinks(point)).any():
+        ray = Ray(objective, point, np.where(kinked, -point.gradient, 0))
+        return _climb(objective, point, ray) or _unfinished(
+            objective, descent._replace(stop=Stop.STALLED)
+        )
+    # When a classifier separates its data, the way to infinity is straight out from the origin.
+    directions = [*curvature.irregular, point.u] if curvature.irregular else []
+    lines = [
+        (Ray(objective, point, direction), Ray(objective, point, -direction))
+        for direction in directions
+        if direction.any()
+    ]
+    outward = [a for line in lines for a, b in (line, line[::-1]) if a.is_open(b) > b.is_open(a)]
+    for ray in (ray for line in lines for ray in line):
+        if verdict := _climb(objective, point, ray, LEVEL if ray in outward else 0):
+            return verdict
+    if outward:
+        ray = outward[0]
+        near = np.where(ray.distances <= 16, ray.rises, np.nan)
+        lowest = np.flatnonzero(near == min(0, np.nanmin(near)))
+        message = (
+            f"The density is highest on the boundary of {_elements(objective, outward)} (which "
+            "may be at infinity), so there is no mode inside the support. The values are the limit."
+        )
+        return Verdict("boundary", ray.points[lowest[-1]] if lowest.size else point, message)
+
+    for ray, opposite in lines:
+        if ray.is_open(opposite) or not _returns(objective, descent, ray):
+            message = (
+                f"The density is flat along a ridge through {_elements(objective, [ray])}, so "
+                "this is one maximum of many. Add a prior, or remove the redundant parameter."
+            )
+            return Verdict("not_converged", point, message)
+    return Verdict("converged", point, "The gradient vanishes and the density falls on all sides.")
+
+
+def _climb(objective: Objective, point: Point, ray: Ray, least_gain: float = 0) -> Verdict | None:
+    if not (ray.rises < -max(least_gain, 10 * noise(point))).any():
+        return None
+    message = f"The density still rises along {_elements(objective, [ray])}."
+    return Verdict("not_converged", ray.points[np.nanargmin(ray.rises)], message, can_improve=True)
+
+
+def _returns(objective: Objective, descent: Descent, ray: Ray) -> bool:
+    """Whether an optimiser that is pushed away comes back, as it does not on a curved ridge."""
+    away = int(np.argmax(ray.rises >= min(0.1, ray.highest)))
+    restart = descent._replace(point=ray.points[away], iterations=0)
+    offset = objective.descend(restart, _RETURN_ITERATIONS).point.u - descent.point.u
+    return bool(np.abs(offset).max() < 0.1 * ray.distances[away])
+
+
+def _runaway(objective: Objective, descent: Descent) -> Verdict | None:
+    """Unbounded, if the density is still climbing at a parameter's edge when digits run out."""
+    if descent.stop == Stop.OUT_OF_ITERATIONS:
+        return None
+    point = descent.point
+    log_jacobians = objective.describe(point.u).log_jacobians
+    names = []
+    for index, slot in enumerate(objective.model.slots):
+        part = point.u[slot.start : slot.stop]
+        size = np.abs(part).max(initial=0)
+        if size < _DEEP:
+            continue
+        inward = np.zeros_like(point.u)
+        inward[slot.start : slot.stop] = np.where(np.abs(part) > size / 2, -part, 0)
+        back = point.u + inward / 2
+        # Only a constrained parameter has an edge short of infinity, and its Jacobian shows it.
+        has_edge = abs(objective.describe(back).log_jacobians[index] - log_jacobians[index]) > 1
+        if (has_edge or size > FAR) and falls_smoothly(objective, point, inward / 16):
+            names.append(slot.name)
+    if not names:
+        return None
+    message = (
+        f"The density is unbounded: it was still rising toward the edge of {', '.join(names)} "
+        "when float64 ran out of digits, so it has no highest point. Use a prior that vanishes "
+        "there, or a non-centred form for a hierarchical scale, or sample."
+    )
+    if not objective.jacobian:
+        message += ' There may be a mode with scale="unconstrained".'
+    return Verdict("unbounded", point, message)
+
+
+def _unfinished(objective: Objective, descent: Descent) -> Verdict:
+    point = descent.point
+    steepest = _element(objective, int(np.argmax(np.abs(point.gradient * descent.scale))))
+    if descent.stop == Stop.STALLED and is_noise(objective, point):
+        message = "The density has lost all its digits here, so its value means nothing."
+        return Verdict("not_converged", point, message, is_noise=True)
+    if descent.stop != Stop.OUT_OF_ITERATIONS:
+        message = (
+            f"No step raises the density, though its gradient in {steepest} is not 0. Look for a "
+            "kink (as in a lasso), a jump, an undeclared constraint, or a wrong custom gradient."
+        )
+        return Verdict("not_converged", point, message, can_improve=descent.stop == Stop.SETTLED)
+    message = (
+        f"After {descent.iterations} iterations the density is still rising, fastest in "
+        f"{steepest}. Raise max_iterations, or go on from here with init=."
+    )
+    return Verdict("not_converged", point, message, can_improve=True)
+
+
+def _element(objective: Objective, index: int) -> str:
+    slot = next(slot for slot in objective.model.slots if index < slot.stop)
+    if slot.free_shape != slot.shape:
+        return slot.name
+    return element_name(slot.name, list(map(int, np.unravel_index(index - slot.start, slot.shape))))
+
+
+def _elements(objective: Objective, rays: list[Ray]) -> str:
+    moving = np.flatnonzero(np.max([np.abs(ray.direction) for ray in rays], axis=0) > 0.05)
+    names = list(dict.fromkeys(_element(objective, int(index)) for index in moving))
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
