@@ -94,3 +94,9 @@ def require(holds: Numbers, name: str, value: Numbers, requirement: str) -> None
 def readable(value: Numbers) -> Numbers:
     """A NumPy array if the value is known, so that tests on it stay known inside ``jit``."""
     return np.asarray(value) if is_known(value) else value
+
+
+def as_floats(*values: Any) -> tuple[Any, ...]:
+    """The values, which may be pytrees, with every leaf in their common float precision."""
+    dtype = jnp.result_type(float, *jax.tree.leaves(values))
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), values)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln
@@ -17,6 +19,13 @@ def _stirling_remainder(x: Array) -> Array:
     for coefficient in reversed(_STIRLING_SERIES):
         total = total * inverse**2 + coefficient
     return total * inverse
+
+
+def log_gamma_peak(a: Array) -> Array:
+    """``log(a ** a * exp(-a) / Gamma(a))``: the highest log density of the log of a Gamma."""
+    log_a = jnp.log(a)
+    stirling = (log_a - math.log(2 * math.pi)) / 2 - _stirling_remainder(a)
+    return jnp.where(a >= _STIRLING_FROM, stirling, a * log_a - a - gammaln(a))
 
 
 def log_rising_ratio(a: Array, n: Array) -> Array:
