@@ -106,6 +106,11 @@ CASES = {
         stats.multivariate_normal([1, 2], 4 * COV).logpdf,
         PAIRS,
     ),
+    "Truncated": Case(
+        lambda m, s: pb.Normal(m, s).truncate(-1.3, 3),
+        (1, 2),
+        stats.truncnorm(-1.15, 1, 1, 2).logpdf,
+    ),
     "Bernoulli": Case(lambda p: pb.Bernoulli(probs=p), (0.3,), stats.bernoulli(0.3).logpmf, COUNTS),
     "Bernoulli_logits": Case(
         lambda x: pb.Bernoulli(logits=x),
@@ -154,7 +159,9 @@ CONTINUOUS = [name for name, case in CASES.items() if not case.build(*case.args)
 
 
 def test_every_public_family_is_listed():
-    families = {name for name in pb.distributions.__all__ if name != "Distribution"}
+    families = {
+        name for name in pb.distributions.__all__ if name not in ("Distribution", "Univariate")
+    }
     assert families <= set(CASES)
 
 

@@ -22,6 +22,8 @@ from pullback.distributions.positive import (
     Weibull,
 )
 from pullback.distributions.transformed import Transformed
+from pullback.distributions.truncated import Truncated
+from pullback.distributions.univariate import Univariate
 
 __all__ = [
     "Bernoulli",
@@ -47,6 +49,8 @@ __all__ = [
     "Poisson",
     "StudentT",
     "Transformed",
+    "Truncated",
     "Uniform",
+    "Univariate",
     "Weibull",
 ]

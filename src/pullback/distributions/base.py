@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -34,6 +35,11 @@ class Pullback(NamedTuple):
     x: Array
     log_prob: Array
     log_det: Array
+
+
+class Moments(NamedTuple):
+    mean: Numbers
+    variance: Numbers
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static, parameter))
@@ -87,6 +93,16 @@ class Distribution(Immutable, ABC):
     def is_discrete(self) -> bool:
         return False
 
+    @property
+    def mean(self) -> Array:
+        """The mean of each element: ``inf`` where it is infinite, and NaN where it is undefined."""
+        return _checked_moments(self).mean
+
+    @property
+    def variance(self) -> Array:
+        """The variance of each element, with the conventions of `mean`."""
+        return _checked_moments(self).variance
+
     def log_prob(self, x: Numbers) -> Array:
         """The normalised log density or mass, elementwise over the batch.
 
@@ -112,9 +128,7 @@ class Distribution(Immutable, ABC):
         """
         if not isinstance(key, jax.Array):
             raise TypeError(f"sample: key is {key!r}, but must be a key: jax.random.key(seed).")
-        shape = as_shape(shape) + self.batch_shape
-        spoilt = self._where_valid(jnp.zeros(()), shape)
-        return self._sample(key, shape) + spoilt.reshape(shape + (1,) * len(self.event_shape))
+        return _checked_sample(self, key, as_shape(shape) + self.batch_shape)
 
     def pull_back(self, u: Array) -> Pullback:
         """Evaluate from ``u``. Families override this where a rounded ``x`` loses the density."""
@@ -127,6 +141,15 @@ class Distribution(Immutable, ABC):
         if broadcast_shapes("expand", shape=shape, parameters=self.batch_shape) != shape:
             raise ValueError(f"expand: batch shape {self.batch_shape} does not fit in {shape}.")
         return self._with(expanded_to=shape)
+
+    def _valid_sample(self, key: Array, shape: Shape) -> Array:
+        return self._events_where_valid(self._sample(key, shape), shape)
+
+    def _moments(self) -> Moments:
+        raise NotImplementedError(
+            f"{type(self).__name__} has no closed form for its mean and variance. Estimate them "
+            "from sample(key, shape)."
+        )
 
     def _parameters(self) -> Iterator[tuple[str, Numbers, Domain]]:
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
@@ -171,9 +194,24 @@ class Distribution(Immutable, ABC):
         # Adding the NaN, rather than selecting it, leaves nothing extra in the gradient.
         return jnp.broadcast_to(value + jnp.where(self._is_valid() & also, 0.0, jnp.nan), shape)
 
+    def _events_where_valid(self, events: Numbers, shape: Shape) -> Array:
+        spoilt = self._where_valid(jnp.zeros(()), shape)
+        events += spoilt.reshape(shape + (1,) * len(self.event_shape))
+        return jnp.broadcast_to(events, shape + self.event_shape)
+
     def _pulled_back(self, x: Array, log_probs: Array, log_dets: Array) -> Pullback:
         total = jnp.sum(self._where_valid(log_probs, self.batch_shape))
         return Pullback(x, total, jnp.sum(log_dets))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _checked_sample(dist: Distribution, key: Array, shape: Shape) -> Array:
+    return dist._valid_sample(key, shape)
+
+
+@jax.jit
+def _checked_moments(dist: Distribution) -> Moments:
+    return Moments(*(dist._events_where_valid(each, dist.batch_shape) for each in dist._moments()))
 
 
 def _refuse_ambiguous_positionals(family: type[Distribution], args: tuple[Any, ...]) -> None:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pullback.base.arrays import Numbers, Shape, as_float
+from pullback.base.arrays import Numbers, as_float
 from pullback.bijectors.bounds import BETWEEN, require_increasing
 from pullback.bijectors.elementwise import Interval, Point
+from pullback.distributions.base import Moments
 from pullback.distributions.domains import FINITE, POSITIVE, parameter
 from pullback.distributions.univariate import Univariate
+from pullback.special import Tails, beta_logit_quantile, beta_tails
 from pullback.special.gamma_ratios import log_beta
 from pullback.special.logspace import times_log
 
@@ -30,7 +31,7 @@ class Uniform(Univariate):
         return self.lower, self.upper
 
     @property
-    def bijector(self) -> Interval:
+    def _interval(self) -> Interval:
         return Interval(self.batch_shape, self.batch_shape, self.lower, self.upper, (BETWEEN,))
 
     def _is_valid(self) -> Numbers:
@@ -39,8 +40,14 @@ class Uniform(Univariate):
     def _log_density(self, point: Point) -> Array:
         return -jnp.log(self.upper - self.lower)
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
-        return self.lower + (self.upper - self.lower) * jax.random.uniform(key, shape)
+    def _tails(self, point: Point) -> Tails:
+        return Tails.from_log_odds(point.log_above_lower - point.log_below_upper)
+
+    def _invert(self, tails: Tails) -> Array:
+        return self._interval.locate(tails.log_odds)[0].x
+
+    def _moments(self) -> Moments:
+        return Moments((self.lower + self.upper) / 2, (self.upper - self.lower) ** 2 / 12)
 
 
 class Beta(Univariate):
@@ -58,5 +65,12 @@ class Beta(Univariate):
         kernel += times_log(self.b - 1, point.log_below_upper)
         return kernel - log_beta(as_float(self.a), as_float(self.b))
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
-        return jax.random.beta(key, self.a, self.b, shape)
+    def _tails(self, point: Point) -> Tails:
+        return beta_tails(self.a, self.b, point.log_above_lower - point.log_below_upper)
+
+    def _invert(self, tails: Tails) -> Array:
+        return self._interval.locate(beta_logit_quantile(self.a, self.b, tails))[0].x
+
+    def _moments(self) -> Moments:
+        total = self.a + self.b
+        return Moments(self.a / total, self.a / total * self.b / total / (total + 1))

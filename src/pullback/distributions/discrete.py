@@ -11,12 +11,12 @@ from jax.scipy.special import gammaln
 
 from pullback.base.arrays import Numbers, Shape, as_float
 from pullback.bijectors import Bijector
-from pullback.distributions.base import Distribution
+from pullback.distributions.base import Distribution, Moments
 from pullback.distributions.domains import (
     COUNT,
-    LOG_ODDS,
     LOG_WEIGHT,
     NON_NEGATIVE,
+    NUMBER,
     POSITIVE,
     PROBABILITY,
     SIMPLEX,
@@ -25,6 +25,8 @@ from pullback.distributions.domains import (
 )
 from pullback.special.gamma_ratios import log_beta, log_rising_ratio
 from pullback.special.logspace import log_sigmoid, times_log
+
+_LARGEST_DIRECT_RATE = 400
 
 
 def _log_power(count: Array, base: Array) -> Array:
@@ -42,6 +44,38 @@ def _count_successes(key: Array, n: Numbers, chance: Bernoulli | Binomial, shape
     # Counting the rarer outcome keeps its chance where the other's has rounded to 1.
     rarer = jax.random.binomial(key, n, jax.nn.sigmoid(-jnp.abs(chance.logits)), shape)
     return jnp.where(chance.logits > 0, n - rarer, rarer)
+
+
+def _binomial_moments(n: Numbers, chance: Bernoulli | Binomial) -> Moments:
+    if chance.logits is None:
+        return Moments(n * chance.probs, n * chance.probs * (1 - chance.probs))
+    mean = n * jax.nn.sigmoid(chance.logits)
+    return Moments(mean, mean * jax.nn.sigmoid(-chance.logits))
+
+
+def _count_arrivals(key: Array, rate: Numbers, shape: Shape) -> Array:
+    """Poisson draws. JAX's own work in float32 and go wrong for a large rate, so it is cut down.
+
+    The first ``n`` arrivals of a unit Poisson process take a ``Gamma(n)`` time, and the count in
+    the time that remains is again Poisson. Ten sds short of ``rate``, they all arrive but for a
+    chance of 1e-23.
+    """
+
+    def is_large(rate: Array) -> Array:
+        return (rate > _LARGEST_DIRECT_RATE) & (rate < jnp.inf)
+
+    def skip_ahead(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        key, count, rate = state
+        key, time_key = jax.random.split(key)
+        n = jnp.where(is_large(rate), jnp.floor(rate - 10 * jnp.sqrt(rate)), 0)
+        time = jnp.where(n > 0, jax.random.gamma(time_key, jnp.maximum(n, 1), dtype=n.dtype), 0)
+        return key, count + n, rate - time
+
+    rate = jax.lax.stop_gradient(jnp.broadcast_to(as_float(rate), shape))
+    key, count, left = jax.lax.while_loop(
+        lambda state: is_large(state[2]).any(), skip_ahead, (key, jnp.zeros_like(rate), rate)
+    )
+    return jnp.where(rate < jnp.inf, count + jax.random.poisson(key, jnp.maximum(left, 0)), rate)
 
 
 class Discrete(Distribution):
@@ -71,7 +105,7 @@ class Bernoulli(Discrete):
     """0 or 1. Give the chance of 1 as ``probs=`` or ``logits=``."""
 
     probs: Numbers = parameter(PROBABILITY, default=None, kw_only=True)
-    logits: Numbers = parameter(LOG_ODDS, default=None, kw_only=True)
+    logits: Numbers = parameter(NUMBER, default=None, kw_only=True)
     largest = 1
 
     def __post_init__(self) -> None:
@@ -86,13 +120,16 @@ class Bernoulli(Discrete):
     def _sample(self, key: Array, shape: Shape) -> Array:
         return _count_successes(key, 1.0, self, shape)
 
+    def _moments(self) -> Moments:
+        return _binomial_moments(1.0, self)
+
 
 class Binomial(Discrete):
     """Successes in ``n`` trials. Give the chance of each as ``probs=`` or ``logits=``."""
 
     n: Numbers = parameter(COUNT)
     probs: Numbers = parameter(PROBABILITY, default=None, kw_only=True)
-    logits: Numbers = parameter(LOG_ODDS, default=None, kw_only=True)
+    logits: Numbers = parameter(NUMBER, default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         self._one_of(probs=self.probs, logits=self.logits)
@@ -113,6 +150,9 @@ class Binomial(Discrete):
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return _count_successes(key, self.n, self, shape)
+
+    def _moments(self) -> Moments:
+        return _binomial_moments(self.n, self)
 
 
 class Categorical(Discrete):
@@ -143,6 +183,12 @@ class Categorical(Discrete):
         logits = jnp.log(self.probs) if self.logits is None else self.logits
         return as_float(jax.random.categorical(key, logits, shape=shape))
 
+    def _moments(self) -> Moments:
+        probs = self.probs if self.logits is None else jax.nn.softmax(self.logits)
+        classes = jnp.arange(self.largest + 1)
+        mean = jnp.sum(probs * classes, axis=-1)
+        return Moments(mean, jnp.sum(probs * (classes - mean[..., None]) ** 2, axis=-1))
+
 
 class Poisson(Discrete):
     """A count. Give its mean as ``rate=`` or ``log_rate=``."""
@@ -160,24 +206,34 @@ class Poisson(Discrete):
         return times_log(count, self.log_rate) - jnp.exp(self.log_rate) - gammaln(count + 1)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
+        return _count_arrivals(key, self._moments().mean, shape)
+
+    def _moments(self) -> Moments:
         rate = self.rate if self.log_rate is None else jnp.exp(self.log_rate)
-        return as_float(jax.random.poisson(key, rate, shape))
+        return Moments(rate, rate)
 
 
 class NegativeBinomial(Discrete):
     """A count with variance ``mean + mean ** 2 / concentration``."""
 
-    mean: Numbers = parameter(NON_NEGATIVE, kw_only=True)
-    concentration: Numbers = parameter(POSITIVE, kw_only=True)
+    rate: Numbers = parameter(NON_NEGATIVE)  # The mean, whose own name is a property.
+    concentration: Numbers = parameter(POSITIVE)
+
+    def __init__(self, *, mean: Numbers, concentration: Numbers) -> None:
+        self._assign(rate=self._checked("mean", mean, NON_NEGATIVE), concentration=concentration)
+        self.__post_init__()
 
     def _log_mass(self, count: Array) -> Array:
         # Arranged so that each part tends to its Poisson limit as the concentration grows.
         concentration = as_float(self.concentration)
-        kernel = _log_power(count, self.mean)
-        kernel -= (count + concentration) * jnp.log1p(self.mean / concentration)
+        kernel = _log_power(count, self.rate)
+        kernel -= (count + concentration) * jnp.log1p(self.rate / concentration)
         return kernel + log_rising_ratio(concentration, count) - gammaln(count + 1)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         rate_key, count_key = jax.random.split(key)
         spread = jax.random.gamma(rate_key, self.concentration, shape) / self.concentration
-        return as_float(jax.random.poisson(count_key, self.mean * spread))
+        return _count_arrivals(count_key, self.rate * spread, shape)
+
+    def _moments(self) -> Moments:
+        return Moments(self.rate, self.rate + self.rate**2 / self.concentration)

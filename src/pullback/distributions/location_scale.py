@@ -6,22 +6,29 @@ import math
 from abc import abstractmethod
 from typing import TYPE_CHECKING
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pullback.base.arrays import Numbers, Shape, as_float
+from pullback.base.arrays import Numbers, as_float
 from pullback.bijectors.elementwise import Point
+from pullback.distributions.base import Moments
 from pullback.distributions.domains import FINITE, POSITIVE, parameter
+from pullback.distributions.quadrature import Edge
 from pullback.distributions.univariate import Univariate
+from pullback.special import (
+    Tails,
+    normal_quantile,
+    normal_tails,
+    student_t_quantile,
+    student_t_tails,
+)
 from pullback.special.gamma_ratios import log_rising_ratio
 from pullback.special.logspace import log_sigmoid
-
-_LOG_SQRT_TWO_PI = math.log(2 * math.pi) / 2
+from pullback.special.normal import LOG_SQRT_TWO_PI
 
 
 def standard_normal_log_density(z: Array) -> Array:
-    return -0.5 * z**2 - _LOG_SQRT_TWO_PI
+    return -0.5 * z**2 - LOG_SQRT_TWO_PI
 
 
 def _log1p_square(z: Array) -> Array:
@@ -35,6 +42,27 @@ def standard_cauchy_log_density(z: Array) -> Array:
     return -_log1p_square(z) - math.log(math.pi)
 
 
+def ratio_or_infinity(numerator: Numbers, denominator: Numbers) -> Array:
+    """For a moment that becomes infinite once its denominator is no longer positive."""
+    is_finite = denominator > 0
+    return jnp.where(is_finite, numerator / jnp.where(is_finite, denominator, 1), jnp.inf)
+
+
+def half_cauchy_log_sf(z: Array) -> Array:
+    is_near, is_huge = z < 1, z > 1e8
+    near = jnp.log1p(-2 / math.pi * jnp.arctan(jnp.where(is_near, z, 0)))
+    far = jnp.log(jnp.arctan(1 / jnp.where(is_near | is_huge, 1, z)))
+    far = jnp.where(is_huge, -jnp.log(jnp.where(is_huge, z, 1)), far)
+    return jnp.where(is_near, near, far + math.log(2 / math.pi))
+
+
+def half_cauchy_isf(log_sf: Array) -> Array:
+    is_near = log_sf > -math.log(2)
+    tangent = jnp.tan(math.pi / 2 * jnp.where(is_near, -jnp.expm1(log_sf), jnp.exp(log_sf)))
+    # Dividing in log space keeps the derivative, which would overflow as 1 / tangent ** 2.
+    return jnp.where(is_near, tangent, jnp.exp(-jnp.log(jnp.where(is_near, 1, tangent))))
+
+
 class LocationScale(Univariate):
     if TYPE_CHECKING:
 
@@ -46,12 +74,31 @@ class LocationScale(Univariate):
     @abstractmethod
     def standard_log_density(self, z: Array) -> Array: ...
 
+    @abstractmethod
+    def _standard_tails(self, z: Array) -> Tails: ...
+
+    @abstractmethod
+    def _standard_quantile(self, tails: Tails) -> Array: ...
+
+    @abstractmethod
+    def _standard_moments(self) -> Moments: ...
+
     def _log_prob(self, x: Array) -> Array:
         # Every x is in the support, so likelihoods pay for no mask.
         return self.standard_log_density((x - self.loc) / self.scale) - jnp.log(self.scale)
 
     def _log_density(self, point: Point) -> Array:
         return self._log_prob(point.x)
+
+    def _tails(self, point: Point) -> Tails:
+        return self._standard_tails((point.x - self.loc) / self.scale)
+
+    def _invert(self, tails: Tails) -> Array:
+        return self.loc + self.scale * self._standard_quantile(tails)
+
+    def _moments(self) -> Moments:
+        mean, variance = self._standard_moments()
+        return Moments(self.loc + self.scale * mean, self.scale**2 * variance)
 
 
 class Normal(LocationScale):
@@ -63,8 +110,14 @@ class Normal(LocationScale):
     def standard_log_density(self, z: Array) -> Array:
         return standard_normal_log_density(z)
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
-        return self.loc + self.scale * jax.random.normal(key, shape)
+    def _standard_tails(self, z: Array) -> Tails:
+        return normal_tails(z)
+
+    def _standard_quantile(self, tails: Tails) -> Array:
+        return normal_quantile(tails)
+
+    def _standard_moments(self) -> Moments:
+        return Moments(0.0, 1.0)
 
 
 class StudentT(LocationScale):
@@ -76,11 +129,18 @@ class StudentT(LocationScale):
 
     def standard_log_density(self, z: Array) -> Array:
         df = as_float(self.df)
-        log_normaliser = _LOG_SQRT_TWO_PI - log_rising_ratio(df / 2, as_float(0.5))
+        log_normaliser = LOG_SQRT_TWO_PI - log_rising_ratio(df / 2, as_float(0.5))
         return -(df + 1) / 2 * _log1p_square(z / jnp.sqrt(df)) - log_normaliser
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
-        return self.loc + self.scale * jax.random.t(key, self.df, shape)
+    def _standard_tails(self, z: Array) -> Tails:
+        return student_t_tails(self.df, z)
+
+    def _standard_quantile(self, tails: Tails) -> Array:
+        return student_t_quantile(self.df, tails)
+
+    def _standard_moments(self) -> Moments:
+        mean = jnp.where(self.df > 1, 0.0, jnp.nan)
+        return Moments(mean, mean + ratio_or_infinity(self.df, self.df - 2))
 
 
 class Cauchy(LocationScale):
@@ -92,8 +152,14 @@ class Cauchy(LocationScale):
     def standard_log_density(self, z: Array) -> Array:
         return standard_cauchy_log_density(z)
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
-        return self.loc + self.scale * jax.random.cauchy(key, shape)
+    def _standard_tails(self, z: Array) -> Tails:
+        return Tails.symmetric(z, half_cauchy_log_sf)
+
+    def _standard_quantile(self, tails: Tails) -> Array:
+        return tails.symmetric_quantile(half_cauchy_isf)
+
+    def _standard_moments(self) -> Moments:
+        return Moments(math.nan, math.nan)
 
 
 class Logistic(LocationScale):
@@ -105,8 +171,14 @@ class Logistic(LocationScale):
     def standard_log_density(self, z: Array) -> Array:
         return log_sigmoid(z) + log_sigmoid(-z)
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
-        return self.loc + self.scale * jax.random.logistic(key, shape)
+    def _standard_tails(self, z: Array) -> Tails:
+        return Tails.from_log_odds(z)
+
+    def _standard_quantile(self, tails: Tails) -> Array:
+        return tails.log_odds
+
+    def _standard_moments(self) -> Moments:
+        return Moments(0.0, math.pi**2 / 3)
 
 
 class Laplace(LocationScale):
@@ -118,5 +190,26 @@ class Laplace(LocationScale):
     def standard_log_density(self, z: Array) -> Array:
         return -jnp.abs(z) - math.log(2)
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
-        return self.loc + self.scale * jax.random.laplace(key, shape)
+    def _standard_tails(self, z: Array) -> Tails:
+        return Tails.symmetric(z, jnp.negative)
+
+    def _standard_quantile(self, tails: Tails) -> Array:
+        return tails.symmetric_quantile(jnp.negative)
+
+    def _standard_moments(self) -> Moments:
+        return Moments(0.0, 2.0)
+
+    def _log_mass(self, left: Edge, right: Edge) -> Array:
+        # Quadrature cannot cross the kink at loc, and the closed form never cancels.
+        is_open = left.x < right.x
+        below, above = self.loc - left.x, right.x - self.loc
+        is_across = (below > 0) & (above > 0)
+
+        def share_within(distance: Array, wanted: Array) -> Array:
+            finite = jnp.where(wanted & (distance < jnp.inf), distance, self.scale)
+            return jnp.where(distance == jnp.inf, 1, -jnp.expm1(-finite / self.scale))
+
+        across = jnp.log((share_within(below, is_across) + share_within(above, is_across)) / 2)
+        log_tail = jnp.where(below > 0, right.tails.log_cdf, left.tails.log_sf)
+        aside = log_tail + jnp.log(share_within(right.x - left.x, is_open))
+        return jnp.where(is_open, jnp.where(is_across, across, aside), -jnp.inf)

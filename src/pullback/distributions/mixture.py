@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +12,14 @@ import numpy as np
 from jax import Array
 
 from pullback.base.arrays import Numbers, Shape, as_numbers, is_known
-from pullback.bijectors import Bijector, interval
+from pullback.bijectors import Bijector
 from pullback.bijectors.elementwise import Interval, Point
-from pullback.distributions.base import Distribution, Pullback
+from pullback.distributions.base import Distribution, Moments, Pullback
 from pullback.distributions.domains import SIMPLEX, parameter
+from pullback.distributions.quadrature import Edge
 from pullback.distributions.univariate import Univariate
+from pullback.special import Tails
+from pullback.special.logspace import log_add_exp
 
 
 class Mixture(Distribution):
@@ -27,7 +31,14 @@ class Mixture(Distribution):
     weights: Numbers = parameter(SIMPLEX)
     components: tuple[Distribution, ...]
 
+    def __new__(cls, weights: Numbers = None, components: Any = None) -> Mixture:
+        parts = components if isinstance(components, Sequence) else [components]
+        has_cdf = all(isinstance(part, Univariate) for part in parts)
+        return object.__new__(UnivariateMixture if has_cdf else cls)
+
     def __init__(self, weights: Numbers, components: Distribution | Sequence[Distribution]) -> None:
+        if not isinstance(components, Distribution | Sequence):
+            raise TypeError("Mixture: give components as a list of distributions.")
         parts = tuple(_unstack(components) if isinstance(components, Distribution) else components)
         if not all(isinstance(part, Distribution) for part in parts):
             raise TypeError("Mixture: components must be distributions, such as pb.Normal(0, 1).")
@@ -55,29 +66,18 @@ class Mixture(Distribution):
 
     @property
     def bijector(self) -> Bijector:
-        bijectors = [part.bijector for part in self._expanded_components()]
-        if all(_are_equal(bijectors[0], other) for other in bijectors[1:]):
-            return bijectors[0]
-        intervals = [bijector for bijector in bijectors if isinstance(bijector, Interval)]
-        if len(intervals) < len(bijectors):
+        bijector = self._shared_bijector()
+        if bijector is None:
             raise ValueError(
                 "Mixture: these components have no common bijector. Declare the parameter with "
                 "its support, such as pb.positive(), and add the mixture in log_density."
             )
-        lower = _extreme("minimum", [each.lower for each in intervals])
-        upper = _extreme("maximum", [each.upper for each in intervals])
-        return interval(lower, upper, self.shape)
+        return bijector
 
     def pull_back(self, u: Array) -> Pullback:
-        bijector = self.bijector
-        parts = self._expanded_components()
-        if isinstance(bijector, Interval) and all(isinstance(part, Univariate) for part in parts):
-            point, log_dets = bijector.locate(u)
-            log_probs = [_log_prob_at(part, point, bijector) for part in parts]  # type: ignore[arg-type]
-            return self._pulled_back(point.x, self._mix(log_probs), log_dets)
-        if self.batch_shape or not all(_are_equal(bijector, part.bijector) for part in parts):
-            return super().pull_back(u)
-        pulled = [part.pull_back(u) for part in parts]
+        if self.batch_shape or self._shared_bijector() is None:
+            return Distribution.pull_back(self, u)
+        pulled = [part.pull_back(u) for part in self.components]
         log_prob = self._mix(each.log_prob for each in pulled)
         return self._pulled_back(pulled[0].x, log_prob, pulled[0].log_det)
 
@@ -97,31 +97,72 @@ class Mixture(Distribution):
         ]
         return jnp.select([choice == i for i in range(len(draws))], draws)
 
-    def _expanded_components(self) -> list[Distribution]:
-        return [part.expand(self.batch_shape) for part in self.components]
+    def _moments(self) -> Moments:
+        weights = jnp.expand_dims(self.weights, range(-1 - len(self.event_shape), -1))
+        parts = [(weights[..., i], *part._moments()) for i, part in enumerate(self.components)]
+        mean = sum(jnp.where(w > 0, w * m, 0) for w, m, _ in parts)
+        variance = sum(jnp.where(w > 0, w * (v + (m - mean) ** 2), 0) for w, m, v in parts)
+        return Moments(mean, jnp.where(jnp.isinf(mean), jnp.inf, variance))
+
+    def _is_valid(self) -> Numbers:
+        valid = super()._is_valid()
+        for part in self.components:
+            valid = valid & part._is_valid()
+        return valid
+
+    def _shared_bijector(self) -> Bijector | None:
+        first, *rest = (part.expand(self.batch_shape).bijector for part in self.components)
+        return first if all(_are_equal(first, other) for other in rest) else None
 
     def _mix(self, log_probs: Iterable[Array]) -> Array:
         log_weights = jnp.log(self.weights)
         terms = [log_weights[..., i] + log_prob for i, log_prob in enumerate(log_probs)]
-        return functools.reduce(jnp.logaddexp, terms)
+        return functools.reduce(log_add_exp, terms)
 
 
-def _log_prob_at(part: Univariate, point: Point, hull: Interval) -> Array:
-    """A component's density at a point of the mixture's interval, exact at the ends they share."""
-    lower, upper = part.bounds
-    shares_lower, shares_upper = lower == hull.lower, upper == hull.upper
-    inside = (shares_lower | (lower < point.x)) & (shares_upper | (point.x < upper))
+class UnivariateMixture(Mixture, Univariate):
+    """A mixture of univariate continuous parts, which has a CDF. `Mixture` makes it."""
 
-    def log_distance(shared: Numbers, known: Array, distance: Array) -> Array:
-        measured = jnp.log(jnp.where(shared | ~inside, 1, distance))
-        return jnp.where(shared & inside, known, measured)
+    components: tuple[Univariate, ...]
+    __init__ = Mixture.__init__
 
-    own = Point(
-        point.x,
-        log_distance(shares_lower, point.log_above_lower, point.x - lower),
-        log_distance(shares_upper, point.log_below_upper, upper - point.x),
-    )
-    return part._where_valid(jnp.where(inside, part._log_density(own), -jnp.inf), part.batch_shape)
+    @property
+    def bounds(self) -> tuple[Numbers, Numbers]:
+        lowers, uppers = zip(*(part.bounds for part in self.components), strict=True)
+        return _extreme("minimum", lowers), _extreme("maximum", uppers)
+
+    @property
+    def bijector(self) -> Bijector:
+        return self._shared_bijector() or self._interval
+
+    def pull_back(self, u: Array) -> Pullback:
+        if isinstance(self.bijector, Interval):
+            return Univariate.pull_back(self, u)
+        return super().pull_back(u)
+
+    def _log_density(self, point: Point) -> Array:
+        def log_density(part: Univariate) -> Array:
+            own, inside = part._relocate(point, self.bounds)
+            return jnp.where(inside, part._log_density(own), -jnp.inf)
+
+        return self._mix(map(log_density, self.components))
+
+    def _tails(self, point: Point) -> Tails:
+        tails = [
+            part._tails_at(point.x, part._relocate(point, self.bounds)) for part in self.components
+        ]
+        log_cdf, log_sf = map(self._mix, zip(*tails, strict=True))
+        return Tails.from_log_odds(log_cdf - log_sf)
+
+    def _log_mass(self, left: Edge, right: Edge) -> Array:
+        # Part by part, since quadrature over the sum could step across a spike.
+        return self._mix(
+            part._log_mass(part._edge(left.x), part._edge(right.x)) for part in self.components
+        )
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        # Inverting the CDF, unlike choosing a component, lets gradients reach the weights.
+        return Univariate._sample(self, key, shape)
 
 
 def _unstack(batch: Distribution) -> list[Distribution]:
@@ -153,5 +194,5 @@ def _are_equal(first: Bijector, second: Bijector) -> bool:
     )
 
 
-def _extreme(which: str, bounds: list[Numbers]) -> Numbers:
+def _extreme(which: str, bounds: Sequence[Numbers]) -> Numbers:
     return functools.reduce(getattr(np if is_known(bounds) else jnp, which), bounds)

@@ -17,7 +17,7 @@ from pullback.base.pytree import static
 from pullback.bijectors import Bijector, cholesky_corr, real, repeat, simplex
 from pullback.bijectors.matrices import correlation_factor
 from pullback.bijectors.vectors import log_simplex
-from pullback.distributions.base import Distribution, Pullback
+from pullback.distributions.base import Distribution, Moments, Pullback
 from pullback.distributions.domains import (
     CHOLESKY,
     FINITE,
@@ -28,7 +28,7 @@ from pullback.distributions.domains import (
     vector_of,
 )
 from pullback.distributions.location_scale import standard_normal_log_density
-from pullback.special.gamma_ratios import log_beta
+from pullback.special.gamma_ratios import log_beta, log_rising_ratio
 from pullback.special.logspace import times_log
 
 
@@ -75,6 +75,11 @@ class Dirichlet(Distribution):
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return jax.random.dirichlet(key, as_float(self.concentration), shape)
+
+    def _moments(self) -> Moments:
+        total = self.concentration.sum(axis=-1, keepdims=True)
+        mean = self.concentration / total
+        return Moments(mean, mean * (1 - mean) / (total + 1))
 
 
 class MultivariateNormal(Distribution):
@@ -130,6 +135,9 @@ class MultivariateNormal(Distribution):
         z = jax.random.normal(key, (*shape, *self.event_shape, 1))
         return self.loc + matmul(self.scale_tril, z)[..., 0]
 
+    def _moments(self) -> Moments:
+        return Moments(self.loc, jnp.sum(self.scale_tril**2, axis=-1))
+
 
 class LKJCholesky(Distribution):
     """Cholesky factors of ``k x k`` correlation matrices that follow the LKJ distribution.
@@ -178,3 +186,14 @@ class LKJCholesky(Distribution):
         # The inverse tanh of a stretched Beta is half the log ratio of two Gammas.
         first, second = jax.random.loggamma(key, beta_shape, (2, *shape, len(columns)))
         return correlation_factor((first - second) / 2, self.k)[0]
+
+    def _moments(self) -> Moments:
+        row, column = np.indices(self.event_shape)
+        concentration = as_float(self.concentration)[..., None, None]
+        # A row is uniform in direction off the diagonal, and its diagonal is the root of a Beta.
+        a, b = concentration + (self.k - 1 - row) / 2, row / 2
+        half = jnp.full_like(a, 0.5)
+        log_mean = log_rising_ratio(a, half) - log_rising_ratio(a + b, half) - jnp.log1p(b / a) / 2
+        mean = jnp.where(row == column, jnp.exp(log_mean), 0)
+        square = jnp.where(row == column, a, (column < row) / 2) / (a + b)
+        return Moments(mean, square - mean**2)

@@ -3,18 +3,51 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln
 
-from pullback.base.arrays import Numbers, Shape
+from pullback.base.arrays import Numbers
 from pullback.bijectors.elementwise import Point
+from pullback.distributions.base import Moments
 from pullback.distributions.domains import FINITE, POSITIVE, parameter
-from pullback.distributions.location_scale import standard_normal_log_density
+from pullback.distributions.location_scale import (
+    half_cauchy_isf,
+    half_cauchy_log_sf,
+    ratio_or_infinity,
+    standard_normal_log_density,
+)
 from pullback.distributions.univariate import Univariate
-from pullback.special.logspace import softplus, times_log
+from pullback.special import Tails, gamma_log_quantile, gamma_tails, normal_quantile, normal_tails
+from pullback.special.logspace import is_negligible, log1mexp, softplus, times_log
+from pullback.special.normal import half_normal_isf, half_normal_log_sf
+
+
+def _tails_from_hazard(log_hazard: Array) -> Tails:
+    """The tails where the survival function is ``exp(-hazard)``."""
+    overflows = log_hazard > math.log(jnp.finfo(log_hazard.dtype).max / 2)
+    is_small = is_negligible(log_hazard)
+    log_sf = jnp.where(overflows, -jnp.inf, -jnp.exp(jnp.where(overflows, 0, log_hazard)))
+    return Tails(jnp.where(is_small, log_hazard, log1mexp(jnp.where(is_small, -1, log_sf))), log_sf)
+
+
+def _log_hazard(tails: Tails) -> Array:
+    """The inverse of `_tails_from_hazard`."""
+    is_small = is_negligible(tails.log_odds)
+    hazard = softplus(jnp.where(is_small, 0, tails.log_odds))
+    return jnp.where(is_small, tails.log_odds, jnp.log(hazard))
+
+
+def _half_tails(
+    log_z: Array, log_sf: Callable[[Array], Array], log_density_at_zero: float
+) -> Tails:
+    """The tails of a folded symmetric law, also where ``z`` underflows."""
+    is_small = is_negligible(log_z)
+    tails = Tails.from_log_sf(log_sf(jnp.exp(jnp.where(is_small, 0, log_z))))
+    linear = Tails.from_log_cdf(jnp.where(is_small, log_z + log_density_at_zero, -1))
+    return Tails(*(jnp.where(is_small, a, b) for a, b in zip(linear, tails, strict=True)))
 
 
 class OnPositives(Univariate):
@@ -36,8 +69,15 @@ class HalfNormal(OnPositives):
     def _log_density(self, point: Point) -> Array:
         return standard_normal_log_density(point.x / self.scale) - jnp.log(self.scale / 2)
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
-        return self.scale * jnp.abs(jax.random.normal(key, shape))
+    def _tails(self, point: Point) -> Tails:
+        log_z = point.log_above_lower - jnp.log(self.scale)
+        return _half_tails(log_z, half_normal_log_sf, math.log(2 / math.pi) / 2)
+
+    def _invert(self, tails: Tails) -> Array:
+        return self.scale * half_normal_isf(-softplus(tails.log_odds))
+
+    def _moments(self) -> Moments:
+        return Moments(self.scale * math.sqrt(2 / math.pi), self.scale**2 * (1 - 2 / math.pi))
 
 
 class HalfCauchy(OnPositives):
@@ -49,8 +89,17 @@ class HalfCauchy(OnPositives):
         log_z = point.log_above_lower - jnp.log(self.scale)
         return -softplus(2 * log_z) - jnp.log(self.scale * (math.pi / 2))
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
-        return self.scale * jnp.abs(jax.random.cauchy(key, shape))
+    def _tails(self, point: Point) -> Tails:
+        # Reciprocation swaps the tails, so z need never be above 1.
+        log_z = point.log_above_lower - jnp.log(self.scale)
+        log_nearer = jnp.where(log_z > 0, -log_z, log_z)
+        return _half_tails(log_nearer, half_cauchy_log_sf, math.log(2 / math.pi)).swapped(log_z > 0)
+
+    def _invert(self, tails: Tails) -> Array:
+        return self.scale * half_cauchy_isf(-softplus(tails.log_odds))
+
+    def _moments(self) -> Moments:
+        return Moments(math.inf, math.inf)
 
 
 class LogNormal(OnPositives):
@@ -65,8 +114,15 @@ class LogNormal(OnPositives):
         z = (log_x - self.loc) / self.scale
         return standard_normal_log_density(z) - jnp.log(self.scale) - log_x
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
-        return jnp.exp(self.loc + self.scale * jax.random.normal(key, shape))
+    def _tails(self, point: Point) -> Tails:
+        return normal_tails((point.log_above_lower - self.loc) / self.scale)
+
+    def _invert(self, tails: Tails) -> Array:
+        return jnp.exp(self.loc + self.scale * normal_quantile(tails))
+
+    def _moments(self) -> Moments:
+        mean = jnp.exp(self.loc + self.scale**2 / 2)
+        return Moments(mean, mean**2 * jnp.expm1(self.scale**2))
 
 
 class Exponential(OnPositives):
@@ -81,8 +137,14 @@ class Exponential(OnPositives):
     def _log_density(self, point: Point) -> Array:
         return jnp.log(self.rate) - self.rate * point.x
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
-        return jax.random.exponential(key, shape) / self.rate
+    def _tails(self, point: Point) -> Tails:
+        return _tails_from_hazard(point.log_above_lower + jnp.log(self.rate))
+
+    def _invert(self, tails: Tails) -> Array:
+        return softplus(tails.log_odds) / self.rate
+
+    def _moments(self) -> Moments:
+        return Moments(1 / self.rate, self.rate**-2)
 
 
 class Gamma(OnPositives):
@@ -102,8 +164,14 @@ class Gamma(OnPositives):
         kernel = times_log(a - 1, point.log_above_lower) - self.rate * point.x
         return kernel + a * jnp.log(self.rate) - gammaln(a)
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
-        return jax.random.gamma(key, self.concentration, shape) / self.rate
+    def _tails(self, point: Point) -> Tails:
+        return gamma_tails(self.concentration, point.log_above_lower + jnp.log(self.rate))
+
+    def _invert(self, tails: Tails) -> Array:
+        return jnp.exp(gamma_log_quantile(self.concentration, tails) - jnp.log(self.rate))
+
+    def _moments(self) -> Moments:
+        return Moments(self.concentration / self.rate, self.concentration / self.rate**2)
 
 
 class InverseGamma(OnPositives):
@@ -118,8 +186,17 @@ class InverseGamma(OnPositives):
         log_z = jnp.log(self.scale) - log_x
         return a * log_z - jnp.exp(log_z) - log_x - gammaln(a)
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
-        return self.scale / jax.random.gamma(key, self.concentration, shape)
+    def _tails(self, point: Point) -> Tails:
+        log_z = jnp.log(self.scale) - point.log_above_lower
+        return gamma_tails(self.concentration, log_z).swapped()
+
+    def _invert(self, tails: Tails) -> Array:
+        log_z = gamma_log_quantile(self.concentration, tails.swapped())
+        return jnp.exp(jnp.log(self.scale) - log_z)
+
+    def _moments(self) -> Moments:
+        mean = ratio_or_infinity(self.scale, self.concentration - 1)
+        return Moments(mean, ratio_or_infinity(mean**2, self.concentration - 2))
 
 
 class Weibull(OnPositives):
@@ -133,5 +210,14 @@ class Weibull(OnPositives):
         log_z = point.log_above_lower - jnp.log(self.scale)
         return times_log(a - 1, log_z) - jnp.exp(a * log_z) + jnp.log(a / self.scale)
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
-        return self.scale * jax.random.exponential(key, shape) ** (1 / self.concentration)
+    def _tails(self, point: Point) -> Tails:
+        log_z = point.log_above_lower - jnp.log(self.scale)
+        return _tails_from_hazard(self.concentration * log_z)
+
+    def _invert(self, tails: Tails) -> Array:
+        return jnp.exp(jnp.log(self.scale) + _log_hazard(tails) / self.concentration)
+
+    def _moments(self) -> Moments:
+        log_first, log_second = (gammaln(1 + n / self.concentration) for n in (1, 2))
+        mean = self.scale * jnp.exp(log_first)
+        return Moments(mean, mean**2 * jnp.expm1(log_second - 2 * log_first))

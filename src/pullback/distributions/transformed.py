@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pullback.base.arrays import Shape, broadcast_shapes
+from pullback.base.arrays import Numbers, Shape, as_float, broadcast_shapes
 from pullback.bijectors import Bijector, chain, repeat
 from pullback.bijectors.combinators import over_leading_axes
+from pullback.bijectors.elementwise import Point
 from pullback.bijectors.vectors import UnitVector
 from pullback.distributions.base import Distribution, Pullback
+from pullback.distributions.univariate import Univariate
+from pullback.special import Tails
+
+# Stands in for an infinite end of the base's support. Its square is a float in any precision.
+_FAR = 1e15
 
 
 class Transformed(Distribution):
@@ -20,6 +29,11 @@ class Transformed(Distribution):
 
     base: Distribution
     transform: Bijector
+
+    def __new__(cls, base: Any = None, bijector: Any = None) -> Transformed:
+        is_scalar = isinstance(bijector, Bijector) and bijector.free_shape == bijector.shape == ()
+        has_cdf = is_scalar and isinstance(base, Univariate)
+        return object.__new__(UnivariateTransformed if has_cdf else cls)
 
     def __init__(self, base: Distribution, bijector: Bijector) -> None:
         if not isinstance(base, Distribution) or not isinstance(bijector, Bijector):
@@ -58,6 +72,11 @@ class Transformed(Distribution):
         shape = self.base.shape
         return {"base": shape[: len(shape) - len(self.transform.free_shape)]}
 
+    def _is_valid(self) -> Numbers:
+        valid = jnp.broadcast_to(self.base._is_valid(), self.base.batch_shape)
+        joined = len(self.transform.free_shape) - len(self.base.event_shape)
+        return valid.all(axis=tuple(range(-joined, 0)))
+
     def _expanded_base(self) -> Distribution:
         shape = self.batch_shape + self.transform.free_shape
         return self.base.expand(shape[: len(shape) - len(self.base.event_shape)])
@@ -79,3 +98,39 @@ class Transformed(Distribution):
         joined_axes = range(len(self.base.event_shape) - len(transform.free_shape), 0)
         log_prob = jnp.sum(self.base.log_prob(y), axis=tuple(joined_axes)) - log_det
         return jnp.where(inside | jnp.isnan(log_prob), log_prob, -jnp.inf)
+
+
+class UnivariateTransformed(Transformed, Univariate):
+    """A scalar map of a univariate base, which has a CDF. `Transformed` makes it."""
+
+    base: Univariate
+    __init__ = Transformed.__init__
+
+    @property
+    def bounds(self) -> tuple[Numbers, Numbers]:
+        def image(end: Numbers) -> Array:
+            end = as_float(end)
+            near = self._forward(jnp.where(jnp.isinf(end), jnp.sign(end) * _FAR, end))
+            # The limit gives the value; a finite stand-in gives a gradient free of 0 * inf.
+            limit = jax.lax.stop_gradient(self._forward(end))
+            return jnp.where(jnp.isinf(limit), limit, near)
+
+        first, second = map(image, self.base.bounds)
+        return jnp.where(first < second, first, second), jnp.where(first < second, second, first)
+
+    def _forward(self, y: Array) -> Array:
+        return over_leading_axes(self.transform.forward, y, ())
+
+    def _is_decreasing(self) -> Array:
+        first, second = (self.base._interval.locate(as_float(u))[0].x for u in (-1.0, 1.0))
+        return (self._forward(first) < self._forward(second)) != (first < second)
+
+    def _log_density(self, point: Point) -> Array:
+        return self._log_prob(point.x)
+
+    def _tails(self, point: Point) -> Tails:
+        y = over_leading_axes(self.transform.inverse, point.x, ())
+        return self.base._tails_at(y).swapped(self._is_decreasing())
+
+    def _invert(self, tails: Tails) -> Array:
+        return self._forward(self.base._invert(tails.swapped(self._is_decreasing())))

@@ -2,22 +2,44 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import abstractmethod
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pullback.base.arrays import Numbers
+from pullback.base.arrays import (
+    Numbers,
+    Shape,
+    as_float,
+    as_floats,
+    as_numbers,
+    broadcast_shapes,
+    is_known,
+    readable,
+    require,
+)
+from pullback.bijectors import Bijector
 from pullback.bijectors.elementwise import Interval, Point, interval
-from pullback.distributions.base import Distribution, Pullback
+from pullback.distributions.base import Distribution, Moments, Pullback
+from pullback.distributions.domains import PROBABILITY
+from pullback.distributions.quadrature import Edge, log_mass_between, moments_from_quantiles
+from pullback.special.interpolation import WORTH_A_TABLE, interpolate
+from pullback.special.roots import solve
+from pullback.special.tails import Tails
+
+if TYPE_CHECKING:
+    from pullback.distributions.truncated import Truncated
 
 
 class Univariate(Distribution):
-    """A family gives its ``bounds`` and one formula for its density, in terms of a `Point`.
+    """A family gives its ``bounds``, and its density and CDF in terms of a `Point`.
 
-    That formula serves both ``log_prob`` and priors, whose points come from ``u`` unrounded.
+    One formula serves both ``log_prob`` and priors, whose points come from ``u`` unrounded.
+    Quantiles, draws, moments and truncation follow; a closed form may override any of them.
     """
 
     # False where the density tends to 0 at a finite bound but its formula gives NaN there.
@@ -26,24 +48,178 @@ class Univariate(Distribution):
     @abstractmethod
     def _log_density(self, point: Point) -> Array: ...
 
+    def _tails(self, point: Point) -> Tails:
+        """The log CDF and log survival function, at a point strictly inside the bounds."""
+        raise NotImplementedError(
+            f"{type(self).__name__} has no CDF, which quantiles, draws and truncation need. "
+            "Define _tails(self, point), returning pb.Tails.from_log_cdf(...)."
+        )
+
     @property
     def bounds(self) -> tuple[Numbers, Numbers]:
         return -math.inf, math.inf
 
     @property
-    def bijector(self) -> Interval:
-        return interval(*self.bounds, self.batch_shape)
+    def bijector(self) -> Bijector:
+        return self._interval
+
+    def cdf(self, x: Numbers) -> Array:
+        """The probability below ``x``."""
+        return jnp.exp(self.log_cdf(x))
+
+    def sf(self, x: Numbers) -> Array:
+        """The probability above ``x``: ``1 - cdf(x)``, without the rounding."""
+        return jnp.exp(self.log_sf(x))
+
+    def log_cdf(self, x: Numbers) -> Array:
+        return _checked_tails(self, as_float(x)).log_cdf
+
+    def log_sf(self, x: Numbers) -> Array:
+        return _checked_tails(self, as_float(x)).log_sf
+
+    def quantile(self, p: Numbers) -> Array:
+        """The value with probability ``p`` below it. 0 and 1 give the bounds."""
+        return _checked_quantile(self, self._probability(p), from_above=False)
+
+    def isf(self, p: Numbers) -> Array:
+        """The value with probability ``p`` above it: ``quantile(1 - p)``, without the rounding."""
+        return _checked_quantile(self, self._probability(p), from_above=True)
+
+    def truncate(self, lower: Numbers = None, upper: Numbers = None) -> Truncated:
+        """This distribution, given that the value lies between the bounds.
+
+        A bound that is omitted, infinite or beyond the support is the support's own end.
+        """
+        from pullback.distributions.truncated import Truncated
+
+        return Truncated(self, lower, upper)
 
     def pull_back(self, u: Array) -> Pullback:
-        point, log_dets = self.bijector.locate(u)
+        point, log_dets = self._interval.locate(u)
         return self._pulled_back(point.x, self._log_density(point), log_dets)
+
+    @property
+    def _interval(self) -> Interval:
+        return interval(*self.bounds, self.batch_shape)
 
     def _log_prob(self, x: Array) -> Array:
         lower, upper = self.bounds
         inside = (lower < x) & (x < upper)
         if self.includes_bounds:
             inside = (lower <= x) & (x <= upper) & jnp.isfinite(x)
-        # The formula sees a harmless point outside the support: a NaN would spoil gradients.
-        x = jnp.where(inside, x, self.bijector.locate(jnp.zeros(self.batch_shape, x.dtype))[0].x)
-        point = Point(x, jnp.log(x - lower), jnp.log(upper - x))
-        return jnp.where(inside, self._log_density(point), -jnp.inf)
+        return jnp.where(inside, self._log_density(self._point(x, inside)), -jnp.inf)
+
+    def _point(self, x: Array, inside: Numbers) -> Point:
+        # Formulas see a harmless point outside the support: a NaN would spoil gradients.
+        lower, upper = self.bounds
+        x = jnp.where(inside, x, self._interval.locate(jnp.zeros((), x.dtype))[0].x)
+        return Point(x, jnp.log(x - lower), jnp.log(upper - x))
+
+    def _relocate(self, point: Point, bounds: tuple[Numbers, Numbers]) -> tuple[Point, Array]:
+        """A point between other bounds as ours, exact at shared ends; and whether it is inside."""
+        lower, upper = self.bounds
+        shares_lower, shares_upper = lower == bounds[0], upper == bounds[1]
+        inside = (shares_lower | (lower < point.x)) & (shares_upper | (point.x < upper))
+
+        def log_distance(shared: Numbers, known: Array, distance: Array) -> Array:
+            measured = jnp.log(jnp.where(shared | ~inside, 1, distance))
+            return jnp.where(shared & inside, known, measured)
+
+        log_above = log_distance(shares_lower, point.log_above_lower, point.x - lower)
+        log_below = log_distance(shares_upper, point.log_below_upper, upper - point.x)
+        return Point(point.x, log_above, log_below), inside
+
+    def _tails_at(self, x: Array, exact: tuple[Point, Array] | None = None) -> Tails:
+        """The tails anywhere on the line. ``exact`` is `_relocate`'s answer for ``x``, if any."""
+        lower, upper = self.bounds
+        inside = (lower < x) & (x < upper) if exact is None else exact[1]
+        point = self._point(x, inside)
+        if exact is not None:
+            point = _select(inside, exact[0], point)
+        beyond = Tails(jnp.full_like(x, -jnp.inf), jnp.zeros_like(x)).swapped(x >= upper)
+        return _select(inside, self._tails(point), beyond)
+
+    def _edge(self, x: Numbers) -> Edge:
+        return Edge(x, self._tails_at(as_float(x)))
+
+    def _log_mass(self, left: Edge, right: Edge) -> Array:
+        """The log probability between two edges."""
+        return log_mass_between(self, left, right)
+
+    def _invert(self, tails: Tails) -> Array:
+        """The ``x`` with these tails. The larger of them may have rounded to 0."""
+        return _along(self, solve(_evaluate, _start, tails.log_odds, self))[0].x
+
+    def _quantile(self, below: Array, above: Array) -> Array:
+        """The ``x`` with these probabilities, both positive, on either side."""
+        return self._invert(Tails(jnp.log(below), jnp.log(above)))
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        # The midpoints of the generator's grid: symmetric about 1/2, and never 0 or 1.
+        p = jax.random.uniform(key, shape)
+        return _checked_quantile(self, p + jnp.finfo(p.dtype).eps / 2, from_above=False)
+
+    def _valid_sample(self, key: Array, shape: Shape) -> Array:
+        # Quantiles are already NaN where they should be.
+        return Univariate._sample(self, key, shape)
+
+    def _moments(self) -> Moments:
+        return moments_from_quantiles(self)
+
+    def _probability(self, p: Numbers) -> Array:
+        p = as_numbers(p, "p")
+        # Arrays on a device are not fetched to be checked. A bad value there gives NaN.
+        if is_known(p) and not isinstance(p, jax.Array):
+            holds = PROBABILITY.holds(readable(p)) | (readable(p) != readable(p))
+            require(holds, f"{type(self).__name__}: p", p, PROBABILITY.description)
+        return as_float(p)
+
+    def _shape_with(self, x: Array) -> Shape:
+        return broadcast_shapes(type(self).__name__, x=x.shape, parameters=self.batch_shape)
+
+
+def _select(condition: Array, chosen: Any, otherwise: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+@jax.jit
+def _checked_tails(dist: Univariate, x: Array) -> Tails:
+    dist, x = as_floats(dist, x)
+    shape = dist._shape_with(x)
+    return Tails(*(dist._where_valid(tail, shape, ~jnp.isnan(x)) for tail in dist._tails_at(x)))
+
+
+@functools.partial(jax.jit, static_argnames="from_above")
+def _checked_quantile(dist: Univariate, p: Array, from_above: bool) -> Array:
+    dist, p = as_floats(dist, p)
+    p = jnp.broadcast_to(p, dist._shape_with(p))
+
+    def quantile(dist: Univariate, p: Array, complement: Array) -> Array:
+        return _quantile_anywhere(dist, *((complement, p) if from_above else (p, complement)))
+
+    if p.size >= WORTH_A_TABLE and not dist.batch_shape:
+        return interpolate(quantile, dist, p)
+    return quantile(dist, p, 1 - p)
+
+
+@jax.jit
+def _quantile_anywhere(dist: Univariate, below: Array, above: Array) -> Array:
+    inside = (below > 0) & (above > 0)
+    x = dist._quantile(jnp.where(inside, below, 0.5), jnp.where(inside, above, 0.5))
+    x = jnp.where(inside | jnp.isnan(x), x, jnp.where(below == 0, *dist.bounds))
+    return dist._where_valid(x, below.shape, (below >= 0) & (above >= 0))
+
+
+def _along(dist: Univariate, t: Array) -> tuple[Point, Array]:
+    """The point at ``t``, and the log of its speed, on a path that rises through the support."""
+    lower, upper = dist.bounds
+    return dist._interval.locate(jnp.where((lower == -math.inf) & (upper < math.inf), -t, t))
+
+
+def _evaluate(t: Array, dist: Univariate) -> tuple[Tails, Array]:
+    point, log_speed = _along(dist, t)
+    return dist._tails(point), dist._log_density(point) + log_speed
+
+
+def _start(log_odds: Array, dist: Univariate) -> Array:
+    return jnp.zeros_like(log_odds, shape=dist._shape_with(log_odds))
