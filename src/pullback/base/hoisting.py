@@ -1,0 +1,93 @@
+"""Computing the costly constants of a function once, ahead of the loops that call it.
+
+XLA folds no loop into a constant and moves little out of one, so the normaliser of a truncated
+distribution would be recomputed at every leapfrog step, even where it depends on no parameter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params, primitives
+
+Result = TypeVar("Result")
+# By position in a program: an equation's outputs, or what is saved inside a nested ``jit``.
+Saved = dict[int, "list[Any] | Saved"]
+
+# Anything smaller is left in place, where XLA can fuse it with its neighbours.
+_COSTLY_FROM = 50
+_VARIES = object()
+
+
+def hoist_constants(fn: Callable[..., Result], *example: Any) -> Callable[..., Result]:
+    """``fn``, with its costly calls that depend on no argument made now, once.
+
+    ``example`` gives the shapes and dtypes of the arguments. What ``fn`` closes over, traced or
+    not, counts as constant. With nothing to hoist, the result is ``fn`` itself.
+    """
+    program, shapes = jax.make_jaxpr(fn, return_shape=True)(*example)
+    saved, _ = _save(program, [_VARIES] * len(program.in_avals))
+
+    def hoisted(*args: Any) -> Result:
+        outputs = _replay(program, jax.tree.leaves(args), saved)
+        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+    return hoisted if saved else fn
+
+
+def _save(program: Any, args: Sequence[Any]) -> tuple[Saved, list[Any]]:
+    """Run the equations that do not vary, and keep the outputs of the costly ones."""
+    saved: Saved = {}
+
+    def step(position: int, equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+        if not equation.effects and all(value is not _VARIES for value in inputs):
+            outputs = _bind(equation, inputs)
+            if _size(equation) >= _COSTLY_FROM:
+                saved[position] = outputs
+            return outputs
+        if equation.primitive is not primitives.jit_p:
+            return [_VARIES] * len(equation.outvars)
+        inner, outputs = _save(equation.params["jaxpr"], inputs)
+        if inner:
+            saved[position] = inner
+        return outputs
+
+    return saved, _interpret(program, args, step)
+
+
+def _replay(program: Any, args: Sequence[Any], saved: Saved) -> list[Any]:
+    def step(position: int, equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+        found = saved.get(position)
+        if isinstance(found, dict):
+            return _replay(equation.params["jaxpr"], inputs, found)
+        return _bind(equation, inputs) if found is None else found
+
+    return _interpret(program, args, step)
+
+
+def _interpret(program: Any, args: Sequence[Any], step: Callable[..., list[Any]]) -> list[Any]:
+    jaxpr = program.jaxpr
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.consts, *args], strict=True))
+
+    def read(atoms: Sequence[Any]) -> list[Any]:
+        return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
+
+    for position, equation in enumerate(jaxpr.eqns):
+        outputs = step(position, equation, read(equation.invars))
+        values.update(zip(equation.outvars, outputs, strict=True))
+    return read(jaxpr.outvars)
+
+
+def _bind(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    primitive = equation.primitive
+    with equation.ctx.manager:
+        outputs = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
+    return list(outputs) if primitive.multiple_results else [outputs]
+
+
+def _size(equation: JaxprEqn) -> int:
+    return 1 + sum(
+        _size(inner) for each in jaxprs_in_params(equation.params) for inner in each.eqns
+    )
