@@ -1,5 +1,6 @@
 """Three large models on simulated data. Each name maps to its data and its model."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import signal, special
@@ -29,23 +30,26 @@ def volatility_data(days=3000):
 
 
 def volatility(data):
-    """Stochastic volatility: the log variance ``h`` is a stationary AR(1) series."""
+    """Stochastic volatility. The log variance is a stationary AR(1) series, non-centred."""
 
-    def log_density(mu, phi, sigma, h, data):
-        return {
-            "h[0]": pb.Normal(mu, sigma / jnp.sqrt(1 - phi**2)).log_prob(h[0]),
-            "h": pb.Normal(mu + phi * (h[:-1] - mu), sigma).log_prob(h[1:]).sum(),
-            "y": pb.Normal(0, jnp.exp(h / 2)).log_prob(data["y"]).sum(),
-        }
+    def log_variance(mu, phi, sigma, z):
+        shocks = (sigma * z).at[0].divide(jnp.sqrt(1 - phi**2))
+        _, path = jax.lax.scan(lambda last, shock: 2 * (phi * last + shock,), 0.0, shocks)
+        return {"h": mu + path}
+
+    def log_likelihood(mu, phi, sigma, z, data):
+        h = log_variance(mu, phi, sigma, z)["h"]
+        return -0.5 * jnp.sum(h + data["y"] ** 2 * jnp.exp(-h))
 
     return pb.Model(
         {
             "mu": pb.Normal(0, 5),
             "phi": pb.Uniform(-1, 1),
             "sigma": pb.HalfNormal(1),
-            "h": pb.real(len(data["y"])),
+            "z": pb.Normal(0, 1).expand(len(data["y"])),
         },
-        log_density,
+        log_likelihood,
+        derived=log_variance,
         data=data,
     )
 

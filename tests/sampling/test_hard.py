@@ -57,7 +57,7 @@ FAMILIES = pb.Model(
 def test_standardised_coordinates_are_a_bijection_with_the_right_density(x64):
     rng = np.random.default_rng(0)
     v, slope, log_curvature = rng.normal(size=(3, FAMILIES.dimension))
-    conditioning = hierarchy.Conditioning(np.exp(log_curvature), slope)
+    conditioning = jnp.stack([np.exp(log_curvature), slope])
 
     @jax.jit
     def evaluate(v):
@@ -123,4 +123,4 @@ def test_a_stray_chain_is_restarted_only_if_its_region_has_no_mass():
 
 def test_easy_models_pay_for_no_response():
     fit = pb.sample(pb.Model({"x": pb.Normal(0, 1).expand(5)}), seed=1)
-    assert (fit.tuning.warmup, fit.tuning.events) == (290, ())
+    assert (fit.tuning.warmup, fit.tuning.events) == (200, ())

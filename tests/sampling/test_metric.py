@@ -29,5 +29,5 @@ def test_host_and_compiled_forms_agree(x64, dimension, rank):
     metric = Metric(centre, rng.uniform(1, 3, dimension), basis, rng.uniform(0.1, 9, rank))
     v, pull = jax.vjp(jax.device_put(metric.compiled_form(np.float64)), z)
     (z_gradient,) = pull(gradient)
-    np.testing.assert_allclose(metric.whiten(np.asarray(v), gradient), (z, z_gradient))
-    np.testing.assert_allclose(metric.unwhiten(z, np.asarray(z_gradient)), (v, gradient))
+    np.testing.assert_allclose(metric.whiten(np.asarray(v), gradient), [[z], [z_gradient]])
+    np.testing.assert_allclose(metric.unwhiten(z, np.asarray(z_gradient)), [[v], [gradient]])

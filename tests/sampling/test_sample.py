@@ -106,13 +106,13 @@ def test_a_given_warmup_is_exact(warmup):
 def test_defaults_follow_the_device(monkeypatch):
     def defaults():
         found = settings.Settings.resolve(1, None, None, None, "auto", np.float64, None)
-        return found.chains, found.draws, found.groups, found.superchains
+        return found.chains, found.draws, found.superchains
 
-    monkeypatch.setattr(settings, "core_count", lambda: 12)
-    monkeypatch.setattr(settings, "_platform", lambda: "cpu")
-    assert defaults() == (12, 1000, 12, None)
-    monkeypatch.setattr(settings, "_platform", lambda: "gpu")
-    assert defaults() == (1024, 200, 1, 16)
+    monkeypatch.setattr(settings, "parallelism", lambda: 12)
+    monkeypatch.setattr(settings, "platform", lambda: "cpu")
+    assert defaults() == (12, 1000, None)
+    monkeypatch.setattr(settings, "platform", lambda: "gpu")
+    assert defaults() == (12 * 1024, 200, 16)
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -23,13 +24,21 @@ _POOL = ThreadPoolExecutor(core_count(), thread_name_prefix="pullback")
 
 
 def in_parallel(fn: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """``[fn(item) for item in items]`` over all cores. ``fn`` must not call this function."""
-    if len(items) == 1:
-        return [fn(items[0])]
-    futures = [_POOL.submit(fn, item) for item in items]
+    """``[fn(item) for item in items]`` over all cores."""
+    waiting = iter(enumerate(items))
+    results: dict[int, Result] = {}
+
+    def work() -> None:
+        for index, item in waiting:
+            results[index] = fn(item)
+
+    # This thread works too: it is already awake, and the items may be very short.
+    helpers = [_POOL.submit(work) for _ in range(min(len(items), core_count()) - 1)]
     try:
-        wait(futures)
+        work()
     finally:
-        for future in futures:
-            future.cancel()
-    return [future.result() for future in futures]
+        collections.deque(waiting, maxlen=0)  # After an error or Ctrl-C, start nothing more.
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return [results[index] for index in range(len(items))]

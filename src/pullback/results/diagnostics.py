@@ -32,11 +32,19 @@ class Diagnostics(NamedTuple):
     ess_behind_r_hat: np.ndarray  # Sets how far R-hat strays from 1 by chance.
     is_finite: np.ndarray
 
+    @classmethod
+    def of(cls, rows: np.ndarray) -> Diagnostics:
+        return cls._make([*rows[:-1], rows[-1] == 1])
+
+    @property
+    def least_ess(self) -> float:
+        """The smallest bulk or tail ESS."""
+        return float(np.fmin.reduce(np.fmin(self.ess_bulk, self.ess_tail)))
+
 
 def diagnose(elements: Elements, superchains: int | None = None) -> Diagnostics:
     """``superchains`` counts the runs of consecutive chains that shared a start."""
-    *columns, is_finite = elements.map(lambda block: _diagnose(block, superchains))
-    return Diagnostics(*columns, is_finite == 1)  # type: ignore[call-arg]
+    return Diagnostics.of(elements.map(lambda block: _diagnose(block, superchains)))
 
 
 def split(x: np.ndarray) -> np.ndarray:

@@ -64,10 +64,11 @@ class Elements:
         per_block = max(1, _BLOCK_SIZE // (self.chains * self.draws))
 
         def run(start: int) -> np.ndarray:
+            stop = min(start + per_block, len(self))
             parts = [
-                np.moveaxis(array[..., max(start - first, 0) : start + per_block - first], -1, 0)
-                for array, first in zip(self._arrays, self._starts, strict=False)
-                if start - array.shape[-1] < first < start + per_block
+                np.moveaxis(self._arrays[i][..., max(start - first, 0) : stop - first], -1, 0)
+                for i in range(self._locate(start)[0], self._locate(stop - 1)[0] + 1)
+                for first in [self._starts[i]]
             ]
             block = np.empty((sum(map(len, parts)), self.chains, self.draws))
             with np.errstate(all="ignore"):

@@ -1,30 +1,24 @@
-"""The chains of a run, advanced a chunk at a time from the host, one group to a core."""
+"""The chains of a run, advanced a chunk at a time from the host."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
-import jax
 import numpy as np
 from tqdm import tqdm
 
-from pullback.base.precision import working_precision
-from pullback.base.threads import in_parallel
-from pullback.sampling.hierarchy import Conditioning
+from pullback.sampling.fisher import initial_metric
 from pullback.sampling.kernels import Controls, Report, State
-from pullback.sampling.metric import Metric
-from pullback.sampling.programs import Chunk, Coordinates, Group
-from pullback.sampling.settings import Settings
+from pullback.sampling.placement import Share, agreed
+from pullback.sampling.programs import Coordinates, Draws
 from pullback.sampling.target import Target
 
-# A chunk is short enough for the progress bar and Ctrl-C, and small enough for memory.
+# A chunk is short enough for the progress bar and Ctrl-C.
 _CHUNK_SECONDS = 0.25
-_MOST_ROWS = 256
-_MOST_CHUNK_VALUES = 2**19
-
-Result = TypeVar("Result")
+# Below this, waking another thread costs more than it saves.
+_THREAD_SECONDS = 4e-4
 
 
 class Plan(NamedTuple):
@@ -35,123 +29,105 @@ class Plan(NamedTuple):
     thin: int
 
 
-class Window(NamedTuple):
-    """Consecutive warm-up draws, as whitened points, shaped (draw, chain, ...)."""
+class Chunk(NamedTuple):
+    """One share's new draws: ``rows`` on the host, and what `constrain` needs on the device."""
 
-    z: np.ndarray
-    gradient: np.ndarray
-    report: Report
+    rows: np.ndarray
+    where: tuple[Any, ...]  # In an array shaped (..., chain, draw).
+    constrain: Callable[[], Any]
+    share: Share
 
-    def of(self, chains: np.ndarray) -> Window:
-        return self if chains.all() else jax.tree.map(lambda x: x[:, chains], self)
+
+Recorder: TypeAlias = Callable[[Chunk], None]
 
 
 class Chains:
     """``state`` holds each chain's ``v`` and gradient, whatever the metric is."""
 
-    def __init__(
-        self, target: Target, settings: Settings, state: State, metric: Metric, bar: tqdm
-    ) -> None:
-        self.target, self.bar = target, bar
-        self.state, self.metric, self.conditioning = state, metric, target.non_centred
-        self.count = settings.chains
-        self.log_step_factor = np.zeros(self.count)
+    def __init__(self, target: Target, state: State, rng: np.random.Generator, bar: tqdm) -> None:
+        self.target, self.state, self.bar = target, state, bar
+        self.metric = initial_metric(state.position, state.gradient)
+        self.conditioning = target.non_centred
+        self.shape = state.log_density.shape
+        self.share_tuning()
         self.iteration = 0
-        words = np.random.SeedSequence(settings.seed).generate_state(2 * self.count)
-        self._key_data = words.reshape(self.count, 2)
-        # Groups are of one width, so that they share a program. The last may repeat a chain.
-        width = -(-self.count // settings.groups)
-        self._members = [np.arange(i, i + width) % self.count for i in range(0, self.count, width)]
-        values = width * target.model.dimension
-        self._capacity = max(1, min(_MOST_ROWS, _MOST_CHUNK_VALUES // values))
+        self._key_data = rng.integers(2**32, size=(*self.shape, 2), dtype=np.uint32)
+        self._row_size = 2 * target.model.dimension + len(Report._fields)
         self._seconds_per_step: dict[str, float] = {}
-        self._device = jax.config.jax_default_device
 
-    def recondition(self, conditioning: Conditioning) -> bool:
-        """Move to new hierarchical coordinates, unless a chain cannot be evaluated in them."""
-        moved = self.target.inspect(self.state.position, self.conditioning, conditioning)
-        usable = bool(np.isfinite(moved.log_density).all() and np.isfinite(moved.gradient).all())
-        if usable:
-            self.state = State(moved.v, moved.log_density, moved.gradient)
-            self.conditioning = conditioning
-        return usable
+    def share_tuning(self) -> None:
+        """Drop every chain's own adjustments."""
+        self.log_step_factor = np.zeros(self.shape)
+        self.widths = np.ones(self.state.position.shape)
 
-    def window(self, plan: Plan, draws: int) -> Window:
-        """Advance, and return every draw with its gradient."""
+    def window(self, plan: Plan, draws: int) -> Draws:
+        """Advance, and return every draw, shaped (..., chain, draw)."""
+        rows = np.empty((*self.shape, draws, self._row_size))
 
-        def fetch(_: Coordinates, chunk: Chunk, rows: slice, chains: slice) -> None:
-            for whole, part in zip(recorded, chunk, strict=True):
-                whole[rows, chains] = self._unpadded(part, rows, chains)
+        def record(chunk: Chunk) -> None:
+            rows[chunk.where] = chunk.rows
 
-        widths = (*2 * [self.target.model.dimension], len(Report._fields))
-        recorded = Chunk(*(np.empty((draws, self.count, width)) for width in widths))
-        for _ in self.advance(plan, draws, fetch):
+        for _ in self.advance(plan, draws, record):
             pass
-        reports = Report(*np.moveaxis(recorded.reports, -1, 0))
-        return Window(recorded.positions, recorded.gradients, reports)
+        return Draws.unpack(rows)
 
-    def advance(
-        self, plan: Plan, draws: int, record: Callable[[Coordinates, Chunk, slice, slice], None]
-    ) -> Iterator[int]:
-        """Yield the number of draws made after each chunk. The state changes only at the end.
-
-        ``record`` runs on each group's thread, with the rows and chains that its chunk holds.
-        """
-        dtype, start = self.target.dtype, self.iteration
-        coordinates = Coordinates(self.metric.compiled_form(dtype), self.conditioning)
-        if self._capacity < _MOST_ROWS:
-            coordinates = jax.device_put(coordinates)
-        z, gradient = self.metric.whiten(self.state.position, self.state.gradient)
-        state = State(*(x.astype(dtype) for x in (z, self.state.log_density, gradient)))
-        everyone = Group(self._key_data, state, self.log_step_factor.astype(dtype))
-        groups = [jax.tree.map(lambda x, m=members: x[m], everyone) for members in self._members]
-        controls = np.array(plan.controls, dtype)
+    def advance(self, plan: Plan, draws: int, record: Recorder) -> Iterator[int]:
+        """Yield the number of draws made after each chunk. The state changes only at the end."""
+        target, start = self.target, self.iteration
         self.iteration += draws * plan.thin
+        latest = np.zeros((*self.shape, self._row_size), target.dtype)
+        view = Draws.unpack(latest)
+        view.z[:], view.gradient[:] = self.metric.whiten(self.state.position, self.state.gradient)
+        view.report.log_density[:] = self.state.log_density
+        view.report.log_step_factor[:] = self.log_step_factor
+        controls = np.empty((*target.leading, len(plan.controls)), target.dtype)
+        for i, value in enumerate(plan.controls):
+            controls[..., i] = value
+        coordinates = Coordinates(self.metric.compiled_form(target.dtype), self.conditioning)
+        steps = np.zeros(self.shape)
 
-        def run(index: int) -> float:
-            with working_precision(dtype), jax.default_device(self._device):
-                group, chunk = self.target.programs.advance(
-                    self.target.model,
-                    coordinates,
-                    groups[index],
-                    controls,
-                    np.array([start + done * plan.thin, start, count, plan.thin], np.uint32),
-                    method=plan.method,
-                    capacity=self._capacity,
-                )
-                groups[index] = jax.tree.map(np.asarray, group)
-                first = self._members[index][0]
-                chains = slice(first, min(first + len(self._members[index]), self.count))
-                rows = slice(done, done + count)
-                record(coordinates, chunk, rows, chains)
-            return Report(*self._unpadded(chunk.reports, rows, chains).T).n_steps.sum()
+        def run(index: int, share: Share) -> None:
+            counters = np.array([start + done * plan.thin, start, count, plan.thin], np.uint32)
+            args = target.place(
+                "advance", share, coordinates, controls, self._key_data, before, counters
+            )
+            result = target.call(
+                "advance", index, *args, method=plan.method, capacity=target.capacity
+            )
+            rows = share.fetch(result)[..., :count, :]
+            latest[share.rows] = rows[..., -1, :]
+            steps[share.rows] = Draws.unpack(rows).report.n_steps.sum(axis=-1)
+            where = (share.rows, *[slice(None)] * len(target.leading), slice(done, done + count))
+            record(
+                Chunk(rows, where, lambda: target.call("constrain", index, args[0], result), share)
+            )
 
         done = 0
-        steps_per_draw = self.count * plan.thin * _expected_steps(plan)
+        steps_per_draw = steps.size * plan.thin * _expected_steps(plan)
         while done < draws:
             seconds = steps_per_draw * self._seconds_per_step.get(plan.method, np.inf)
-            count = min(draws - done, self._capacity, max(1, int(_CHUNK_SECONDS / seconds)))
+            count = agreed(
+                min(draws - done, target.capacity, max(1, int(_CHUNK_SECONDS / seconds)))
+            )
+            before = np.concatenate([latest, self.widths], axis=-1, dtype=target.dtype)
             began = time.perf_counter()
-            steps = sum(in_parallel(run, range(len(groups))))
-            self._seconds_per_step[plan.method] = (time.perf_counter() - began) / steps
-            steps_per_draw = steps / count
-            self.target.num_gradients += int(steps) * self.target.has_gradient
+            compiled = plan.method in self._seconds_per_step
+            target.placement.run(run, threads=compiled and count * seconds > _THREAD_SECONDS)
+            self._seconds_per_step[plan.method] = (time.perf_counter() - began) / steps.sum()
+            steps_per_draw = steps.sum() / count
+            target.num_gradients += steps.sum(axis=-1).astype(int) * target.has_gradient
             done += count
             self.bar.update(count)
             yield done
 
-        end = jax.tree.map(lambda *parts: np.concatenate(parts, dtype=float)[: self.count], *groups)
-        v, gradient = self.metric.unwhiten(end.state.position, end.state.gradient)
-        self.state = State(v, end.state.log_density, gradient)
-        self.log_step_factor = end.log_step_factor
-
-    @staticmethod
-    def _unpadded(part: jax.Array, rows: slice, chains: slice) -> np.ndarray:
-        return np.asarray(part)[: rows.stop - rows.start, : chains.stop - chains.start]
+        end = Draws.unpack(latest.astype(float))
+        v, gradient = self.metric.unwhiten(end.z, end.gradient)
+        self.state = State(v, end.report.log_density, gradient)
+        self.log_step_factor = end.report.log_step_factor
 
 
 def _expected_steps(plan: Plan) -> float:
     controls = plan.controls
     if plan.method == "metropolis":
         return 1
-    return min(controls.max_steps, 1 + controls.length / controls.step_size)
+    return min(controls.max_steps, 1 + np.max(controls.length / controls.step_size))

@@ -3,13 +3,14 @@
 The metric minimises the Fisher divergence from the whitened posterior to a standard normal
 (Seyboldt, Carlson and Carpenter, arXiv:2603.18845). For a Gaussian that is exact once there are
 more points than dimensions, wherever they lie, so it is useful long before the chains have settled.
+Points are shaped (..., point, dimension), the latest last.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from pullback.sampling.metric import Metric, max_rank
+from pullback.sampling.metric import DENSE_UP_TO, Metric, max_rank
 
 # Points per dimension above which every direction is estimated well enough to keep.
 _PLENTY = 12
@@ -23,96 +24,112 @@ _RIDGE = 1e-9
 
 def initial_metric(v: np.ndarray, gradient: np.ndarray) -> Metric:
     """A diagonal guess from the starts. A small gradient says nothing: it may be at a mode."""
-    size = np.median(np.abs(gradient), axis=0)
-    return Metric.diagonal(v.mean(axis=0), np.maximum(size, 1) ** -0.5)
-
-
-def fit_diagonal(v: np.ndarray, gradient: np.ndarray, previous: Metric) -> Metric:
-    spread, gradient_spread = _sd(v), _sd(gradient)
-    # A flat or linear density has a constant gradient, which says nothing about scale.
-    informative = gradient_spread > 1e-6 * np.abs(gradient[0])
-    scale = np.where(informative, np.sqrt(spread / gradient_spread), spread)
-    usable = np.isfinite(scale) & (scale > 0)
-    return Metric.diagonal(v.mean(axis=0), np.where(usable, scale, previous.scale))
+    size = np.median(np.abs(gradient), axis=-2)
+    return Metric.diagonal(v.mean(axis=-2), np.maximum(size, 1) ** -0.5)
 
 
 def fit_metric(v: np.ndarray, gradient: np.ndarray, previous: Metric) -> Metric:
-    """The metric for points shaped (point, dimension), the latest last."""
-    diagonal = fit_diagonal(v, gradient, previous)
-    count, dimension = v.shape
-    x, g = diagonal.whiten(v, gradient - gradient.mean(axis=0))
-    if dimension == 1 or count < 12 or not np.isfinite(np.sum(x * x) + np.sum(g * g)):
+    count, dimension = v.shape[-2:]
+    x, g = _centred(v), _centred(gradient)
+    scale = _widths(x, g, previous.scale, noise=1e-6 * np.abs(gradient[..., 0, :]))
+    diagonal = Metric.diagonal(v[..., 0, :] - x[..., 0, :], scale)
+    if dimension == 1 or count < 12:
         return diagonal
+    x, g = x / scale[..., None, :], g * scale[..., None, :]
+    usable = np.isfinite(_rms(x) + _rms(g)).all(axis=-1)[..., None, None]
+    if not usable.all():
+        x, g = np.where(usable, x, 0), np.where(usable, g, 0)
     if count >= _PLENTY * dimension and dimension <= max_rank(dimension):
-        basis = _principal_directions(x, g)
-        stretch = fit_diagonal(x @ basis.T, g @ basis.T, _unit(dimension)).scale
-        return diagonal.stretched(basis, stretch)
+        basis = _solve_riccati(x, g)
+        return diagonal.stretched(basis, _widths(x @ basis.mT, g @ basis.mT))
 
     # Too few points overfit: find directions on some, and measure them on the others.
     cut = 2 * count // 3
-    basis = _principal_directions(x[:cut], g[:cut])
-    x, g = x[cut:] @ basis.T, g[cut:] @ basis.T
-    stretch = fit_diagonal(x, g, _unit(len(basis))).scale
-    correlation = np.mean((x - x.mean(axis=0)) * g, axis=0) / (_sd(x) * _sd(g))
-    size = np.abs(np.log(stretch)) - 2 * np.sqrt(np.abs(1 - correlation**2) / len(x))
-    kept = np.argsort(-size)[: max_rank(dimension)]
-    kept = kept[size[kept] > np.log(_WORTHWHILE_STRETCH)]
+    basis = _principal_directions(x[..., :cut, :], g[..., :cut, :])
+    x, g = (_centred(y[..., cut:, :] @ basis.mT) for y in (x, g))
+    stretch = _widths(x, g)
+    correlation = np.mean(x * g, axis=-2) / (_rms(x) * _rms(g))
+    size = np.abs(np.log(stretch)) - 2 * np.sqrt(np.abs(1 - correlation**2) / (count - cut))
+    worthwhile = size > np.log(_WORTHWHILE_STRETCH)
+    if dimension <= DENSE_UP_TO:
+        return diagonal.stretched(basis, np.where(worthwhile, stretch, 1))
+    kept = np.argsort(-size)[: min(worthwhile.sum(), max_rank(dimension))]
     return diagonal.stretched(basis[kept], stretch[kept])
 
 
 def fit_covariance(v: np.ndarray, previous: Metric) -> Metric:
     """The metric from draws alone, for a density with no gradient."""
-    diagonal = fit_diagonal(v, np.zeros_like(v), previous)
     count, dimension = v.shape
+    x = _centred(v)
+    diagonal = Metric.diagonal(v.mean(axis=0), _widths(x, np.zeros_like(x), previous.scale))
     if count < _PLENTY * dimension or dimension > max_rank(dimension):
         return diagonal
-    x = (v - diagonal.centre) / diagonal.scale
-    variances, vectors = np.linalg.eigh(x.T @ x / count + _RIDGE * np.eye(dimension))
-    return diagonal.stretched(vectors.T, np.sqrt(variances))
+    x /= diagonal.scale
+    variances, vectors = np.linalg.eigh(x.T @ x / count)
+    return diagonal.stretched(vectors.T, np.where(variances > _RIDGE, variances, 1) ** 0.5)
 
 
-def widest_sd(z: np.ndarray, gradient: np.ndarray) -> float:
-    """The largest sd along any whitened axis.
+def own_widths(z: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    """A diagonal metric for whitened points."""
+    return _widths(_centred(z), _centred(gradient))
+
+
+def widest_sd(z: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    """The largest sd along any whitened axis, for points centred by their own metric.
 
     At equilibrium ``E[z * gradient] = -1``. Adding that cancels all sampling noise for a Gaussian.
     """
-    z = z - z.mean(axis=0)
-    excess = np.mean(z * (z + gradient), axis=0)
-    return float(np.sqrt(1 + np.max(excess, initial=0, where=np.isfinite(excess))))
+    excess = np.einsum("...nd,...nd->...d", z, z + gradient) / z.shape[-2]
+    return np.sqrt(1 + np.fmax.reduce(excess, axis=-1, initial=0))
 
 
-def stiffness(z: np.ndarray, gradient: np.ndarray) -> float:
+def stiffness(z: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     """The fastest oscillation along any whitened axis, which limits the step size."""
-    return float(np.sqrt(np.fmax.reduce(_sd(gradient) / _sd(z))))
+    return np.sqrt(np.fmax.reduce(_rms(_centred(gradient)) / _rms(_centred(z)), axis=-1))
 
 
-def _sd(x: np.ndarray) -> np.ndarray:
-    # Measured from a member, so that identical values give exactly 0.
-    return (x - x[0]).std(axis=0)
+def _centred(x: np.ndarray) -> np.ndarray:
+    x = x - x[..., :1, :]  # So that identical values give exactly 0.
+    x -= x.sum(axis=-2, keepdims=True) / x.shape[-2]
+    return x
 
 
-def _unit(dimension: int) -> Metric:
-    return Metric.diagonal(np.zeros(dimension), np.ones(dimension))
+def _rms(x: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("...nd,...nd->...d", x, x) / x.shape[-2])
+
+
+def _widths(
+    x: np.ndarray, g: np.ndarray, otherwise: np.ndarray | float = 1, noise: np.ndarray | float = 0
+) -> np.ndarray:
+    """The best scale for each axis of centred points and gradients."""
+    spread, gradient_spread = _rms(x), _rms(g)
+    # A flat or linear density has a constant gradient, which says nothing about scale.
+    widths = np.where(gradient_spread > noise, np.sqrt(spread / gradient_spread), spread)
+    return np.where((widths > 0) & (widths < np.inf), widths, otherwise)
 
 
 def _principal_directions(x: np.ndarray, g: np.ndarray) -> np.ndarray:
-    """As rows, the eigenvectors of the ``S`` that solves ``S Cov(g) S = Cov(x)``."""
-    if x.shape[1] > 2 * min(len(x), _MOST_POINTS_IN_SPAN):
-        keep = np.linspace(0, len(x) - 1, min(len(x), _MOST_POINTS_IN_SPAN)).astype(int)
-        span = np.linalg.qr(np.concatenate([x[keep], g[keep]]).T)[0]
-        x, g = x @ span, g @ span
-        return _solve_riccati(x, g) @ span.T
-    return _solve_riccati(x, g)
+    """`_solve_riccati`, within the span of the points where that is smaller."""
+    count, dimension = x.shape[-2:]
+    spanning = min(count, _MOST_POINTS_IN_SPAN)
+    if dimension <= max(2 * spanning, DENSE_UP_TO):
+        return _solve_riccati(_centred(x), _centred(g))
+    keep = np.linspace(0, count - 1, spanning).astype(int)
+    both = np.concatenate([x[keep], g[keep]])
+    # Through the small Gram matrix: a QR factorisation of the points takes ten times as long.
+    sizes, vectors = np.linalg.eigh(both @ both.T)
+    clear = sizes > 1e-8 * sizes[-1]
+    span = (vectors[:, clear] / np.sqrt(sizes[clear])).T @ both
+    return _solve_riccati(_centred(x @ span.T), _centred(g @ span.T)) @ span
 
 
 def _solve_riccati(x: np.ndarray, g: np.ndarray) -> np.ndarray:
-    x, g = x - x.mean(axis=0), g - g.mean(axis=0)
-    cov_x, cov_g = x.T @ x, g.T @ g
-    ridge = _RIDGE * (np.trace(cov_x) + np.trace(cov_g)) * np.eye(len(cov_x))
-    if not ridge.any():
-        return np.eye(len(cov_x))
+    """As rows, the eigenvectors of the ``S`` that solves ``S Cov(g) S = Cov(x)``."""
+    covariances = np.stack([x.mT @ x, g.mT @ g])
+    size = np.einsum("k...ii->...", covariances)
+    ridge = (_RIDGE * size + (size == 0))[..., None, None] * np.eye(x.shape[-1])
     # With Cov(g) = G G' and Cov(x) = X X', S = X (X' G G' X)^(-1/2) X'.
-    root_x, root_g = np.linalg.cholesky(cov_x + ridge), np.linalg.cholesky(cov_g + ridge)
-    left, singular, _ = np.linalg.svd(root_x.T @ root_g)
-    factor = root_x @ left / np.sqrt(singular)
-    return np.linalg.eigh(factor @ factor.T)[1].T
+    root_x, root_g = np.linalg.cholesky(covariances + ridge)
+    left, singular, _ = np.linalg.svd(root_x.mT @ root_g)
+    factor = root_x @ left / np.sqrt(singular)[..., None, :]
+    return np.linalg.eigh(factor @ factor.mT)[1].mT

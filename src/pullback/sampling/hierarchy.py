@@ -10,7 +10,7 @@ they affect speed and never the target. Other parameters have ``v = u``.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -23,12 +23,8 @@ from pullback.distributions.location_scale import LocationScale, standard_normal
 from pullback.model import Model
 from pullback.model.definition import Declaration, bijector_of
 
-
-class Conditioning(NamedTuple):
-    """``k`` and ``h``, flat like ``u``. Entries for other parameters are not read."""
-
-    curvature: Numbers
-    slope: Numbers
+# k then h, shaped (2, dimension). Entries for other parameters are not read.
+Conditioning: TypeAlias = Numbers
 
 
 class Position(NamedTuple):
@@ -136,12 +132,11 @@ def position(
     that of the rest of the density.
     """
     parts, data = model.split(v), model.data
-    curvatures, slopes = map(model.split, conditioning)
     terms, log_dets = [], [jnp.zeros((), v.dtype)]
 
     def visit(name: str, prior: Declaration) -> Array:
         if form := _form_of(model, name, prior):
-            own = form(prior, curvatures[name], slopes[name])
+            own = form(prior, *(model.split(row)[name] for row in conditioning))
             # The prior is read from the residual, which u has lost where the scale is tiny.
             residual = own.residual(parts[name])
             log_shrink, log_scale = own.log_dets()
@@ -169,12 +164,12 @@ def position(
 def standardise(model: Model, conditioning: Conditioning, u: Array) -> Array:
     """The ``v`` that `position` takes to ``u``."""
     parts = model.split(u)
-    curvatures, slopes = map(model.split, conditioning)
 
     def visit(name: str, prior: Declaration) -> Array:
         x = bijector_of(prior).forward(parts[name])
         if form := _form_of(model, name, prior):
-            parts[name] = form(prior, curvatures[name], slopes[name]).standardised(parts[name])
+            own = form(prior, *(model.split(row)[name] for row in conditioning))
+            parts[name] = own.standardised(parts[name])
         return x
 
     model.definition.walk(model.data, visit)

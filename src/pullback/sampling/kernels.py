@@ -14,7 +14,6 @@ from pullback.base.arrays import Numbers
 
 MAX_TREE_DEPTH = 10
 MAX_STEPS = 2**MAX_TREE_DEPTH - 1
-_JITTER = 0.6
 
 LogDensity: TypeAlias = Callable[[Array], Array]
 
@@ -30,9 +29,20 @@ class Controls(NamedTuple):
 
     step_size: Numbers
     length: Numbers  # Of an HMC trajectory, on average.
+    jitter: Numbers  # The largest change in length, as a share of it.
+    cautious: Numbers  # 1 for plain leapfrog, which stays stable at the largest step.
+    max_step_size: Numbers
     max_steps: Numbers
     target_acceptance: Numbers
     gain: Numbers  # How fast each chain adapts its own step size; 0 for kept draws.
+    greedy: Numbers = False  # Not a valid transition: only for the way to the posterior.
+
+
+class Own(NamedTuple):
+    """A chain's departures from the shared tuning, during warm-up. All are 1 for kept draws."""
+
+    step_factor: Numbers
+    widths: Numbers
 
 
 class Report(NamedTuple):
@@ -54,41 +64,72 @@ class Report(NamedTuple):
 _NEAR_MISS = 15.0
 
 
+def improbable_gap(dimension: int) -> float:
+    """A difference in log density that two typical points do not show."""
+    return 10 + 5 * (dimension / 2) ** 0.5
+
+
+def _energy(log_density: Array, momentum: Array, own: Own) -> Array:
+    return jnp.sum((momentum * own.widths) ** 2) / 2 - log_density
+
+
 def _hmc(
     key: Array,
     state: State,
     log_density: LogDensity,
     controls: Controls,
-    factor: Array,
+    own: Own,
     phase: Array,
 ) -> tuple[State, Report]:
-    length = controls.length * (1 + _JITTER * (2 * phase - 1))
-    steps = jnp.minimum(jnp.ceil(length / controls.step_size), controls.max_steps)
-    step_size = factor * jnp.minimum(length / steps, controls.step_size)
+    length = controls.length * (1 + controls.jitter * (2 * phase - 1))
+    steps = 2 * jnp.minimum(jnp.ceil(length / (2 * controls.step_size)), controls.max_steps // 2)
+    step_size = jnp.minimum(
+        own.step_factor * jnp.minimum(length / steps, controls.step_size), length / 2
+    )
+    # Pairs of steps share their kicks unevenly: a two-stage splitting (Blanes, Casas and
+    # Sanz-Serna, 2014). This share almost conserves the energy of a unit Gaussian, which the
+    # whitened posterior is close to, so steps stay long in any dimension. One half is leapfrog.
+    outer = jnp.where(controls.cautious > 0, 0.5, jnp.minimum(0.384 + 0.044 * step_size**2, 0.5))
 
     def whole_trajectory(log_density: LogDensity, kinetic_energy: Any) -> Any:
         leapfrog = integrators.velocity_verlet(log_density, kinetic_energy)
 
+        def kick(point: Any, time: Array) -> Any:
+            return point._replace(momentum=point.momentum + time * point.logdensity_grad)
+
+        def step(point: Any, step_size: Array, first_kick: Array) -> Any:
+            extra = (first_kick - 0.5) * step_size
+            return kick(leapfrog(kick(point, extra), step_size), -extra)
+
         def integrate(start: Any, step_size: Array) -> Any:
             # Only the last step needs the density's value. Dropped here, XLA never computes it.
-            def inner_step(_: Array, point: Any) -> Any:
-                return leapfrog(point, step_size)._replace(logdensity=point.logdensity)
+            def inner_step(i: Array, point: Any) -> Any:
+                moved = step(point, step_size, jnp.where(i & 1, outer, 1 - outer))
+                return moved._replace(logdensity=point.logdensity)
 
-            return leapfrog(jax.lax.fori_loop(1, steps.astype(int), inner_step, start), step_size)
+            almost = jax.lax.fori_loop(1, steps.astype(int), inner_step, start)
+            return step(almost, step_size, 1 - outer)
 
         return integrate
 
     kernel = hmc.build_kernel(whole_trajectory)
-    unit = jnp.ones_like(state.position)
-    new, info = kernel(key, hmc.HMCState(*state), log_density, step_size, unit, 1)
-    start_energy = jnp.sum(info.momentum**2) / 2 - state.log_density
+    new, info = kernel(key, hmc.HMCState(*state), log_density, step_size, own.widths**2, 1)
+    start_energy = _energy(state.log_density, info.momentum, own)
     # BlackJAX reports the proposal's energy even when it is rejected.
     energy = jnp.where(info.is_accepted, info.energy, start_energy)
     near_miss = ~(info.energy - start_energy < _NEAR_MISS)
-    return State(*new), Report(
-        new.logdensity,
+
+    # Far from the posterior, energy errors are huge and beside the point. On its way there, a
+    # chain takes any gain in density too large to be chance.
+    end = State(info.proposal.position, info.proposal.logdensity, info.proposal.logdensity_grad)
+    leaps = end.log_density > state.log_density + improbable_gap(state.position.size)
+    leaps &= (controls.greedy > 0) & jnp.isfinite(info.energy)
+    state = jax.tree.map(lambda a, b: jnp.where(leaps, a, b), end, State(*new))
+    acceptance_rate = jnp.where(leaps, 1, info.acceptance_rate)
+    return state, Report(
+        state.log_density,
         energy,
-        info.acceptance_rate,
+        acceptance_rate,
         step_size,
         0,
         steps,
@@ -102,15 +143,15 @@ def _nuts(
     state: State,
     log_density: LogDensity,
     controls: Controls,
-    factor: Array,
+    own: Own,
     phase: Array,
 ) -> tuple[State, Report]:
-    step_size, unit = factor * controls.step_size, jnp.ones_like(state.position)
+    step_size = own.step_factor * controls.step_size
     new, info = nuts.build_kernel()(
-        key, hmc.HMCState(*state), log_density, step_size, unit, MAX_TREE_DEPTH
+        key, hmc.HMCState(*state), log_density, step_size, own.widths**2, MAX_TREE_DEPTH
     )
     ends = (info.trajectory_leftmost_state, info.trajectory_rightmost_state)
-    worst = jnp.maximum(*(jnp.sum(end.momentum**2) / 2 - end.logdensity for end in ends))
+    worst = jnp.maximum(*(_energy(end.logdensity, end.momentum, own) for end in ends))
     return State(*new), Report(
         new.logdensity,
         info.energy,
@@ -128,10 +169,10 @@ def _metropolis(
     state: State,
     log_density: LogDensity,
     controls: Controls,
-    factor: Array,
+    own: Own,
     phase: Array,
 ) -> tuple[State, Report]:
-    step_size = factor * controls.step_size
+    step_size = own.step_factor * controls.step_size
     proposed = []
 
     def propose(key: Array, position: Array) -> Array:
@@ -150,5 +191,5 @@ def _metropolis(
     )
 
 
-# Each takes the chain's own step-size factor, and a phase in [0, 1) that all chains share.
+# The phase is a number in [0, 1) that all chains share.
 KERNELS = {"hmc": _hmc, "nuts": _nuts, "metropolis": _metropolis}

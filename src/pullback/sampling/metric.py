@@ -15,7 +15,7 @@ from jax import Array
 from pullback.base.arrays import Numbers
 
 # Up to this dimension, one small matrix product is cheaper than the factored form.
-_DENSE_UP_TO = 48
+DENSE_UP_TO = 48
 _BLOCK = 4
 _MOST_RANK = 256
 _MOST_BASIS_VALUES = 2**20
@@ -63,7 +63,10 @@ _stretch.defvjp(
 
 
 class Metric(NamedTuple):
-    """The host's copy. Points and gradients are on the last axis."""
+    """The host's copy. Points and gradients are shaped (point, dimension).
+
+    Here and throughout warm-up, leading axes run over data sets that are fitted together.
+    """
 
     centre: np.ndarray
     scale: np.ndarray
@@ -72,48 +75,50 @@ class Metric(NamedTuple):
 
     @classmethod
     def diagonal(cls, centre: np.ndarray, scale: np.ndarray) -> Metric:
-        return cls(centre, scale, np.zeros((0, len(scale))), np.zeros(0))
+        *leading, dimension = scale.shape
+        return cls(centre, scale, np.zeros((*leading, 0, dimension)), np.zeros((*leading, 0)))
 
     def stretched(self, basis: np.ndarray, stretch: np.ndarray) -> Metric:
         # Past this, rounding in W would outweigh the narrowest direction. The target is unchanged.
-        return self._replace(basis=basis, stretch=np.clip(stretch, 1e-4, 1e4))
+        return self._replace(basis=basis, stretch=np.minimum(np.maximum(stretch, 1e-4), 1e4))
 
     @property
     def kind(self) -> str:
-        rank, dimension = self.basis.shape
+        rank, dimension = self.basis.shape[-2:]
         return "diagonal" if rank == 0 else "dense" if rank == dimension else f"low rank ({rank})"
 
     def unwhiten(self, z: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A point and its gradient, from ``z`` to ``v``."""
+        """Points and their gradients, from ``z`` to ``v``."""
+        centre, scale = self.centre[..., None, :], self.scale[..., None, :]
         return (
-            self.centre + self.scale * self._along_basis(z, self.stretch),
-            self._along_basis(gradient, 1 / self.stretch) / self.scale,
+            centre + scale * self._along_basis(z, self.stretch),
+            self._along_basis(gradient, 1 / self.stretch) / scale,
         )
 
     def whiten(self, v: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A point and its gradient, from ``v`` to ``z``."""
+        """Points and their gradients, from ``v`` to ``z``."""
+        centre, scale = self.centre[..., None, :], self.scale[..., None, :]
         return (
-            self._along_basis((v - self.centre) / self.scale, 1 / self.stretch),
-            self._along_basis(gradient * self.scale, self.stretch),
+            self._along_basis((v - centre) / scale, 1 / self.stretch),
+            self._along_basis(gradient * scale, self.stretch),
         )
 
     def compiled_form(self, dtype: np.dtype) -> Dense | LowRank:
         """The same map, in arrays whose shapes depend on the dimension alone."""
-        rank, dimension = self.basis.shape
+        rank, dimension = self.basis.shape[-2:]
         centre = self.centre.astype(dtype)
-        if dimension <= _DENSE_UP_TO:
-            matrix = self.scale[:, None] * self._along_basis(np.eye(dimension), self.stretch)
+        if dimension <= DENSE_UP_TO:
+            matrix = self.scale[..., None] * self._along_basis(np.eye(dimension), self.stretch)
             return Dense(centre, matrix.astype(dtype))
         capacity = -(-max_rank(dimension) // _BLOCK)
         basis = np.zeros((capacity, _BLOCK, dimension), dtype)
         excess = np.zeros((capacity, _BLOCK), dtype)
         basis.reshape(-1, dimension)[:rank] = self.basis
         excess.reshape(-1)[:rank] = self.stretch - 1
-        return LowRank(
-            centre, self.scale.astype(dtype), basis, excess, np.int32(-(-rank // _BLOCK))
-        )
+        blocks = np.int32(-(-rank // _BLOCK))
+        return LowRank(centre, self.scale.astype(dtype), basis, excess, blocks)
 
     def _along_basis(self, x: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        if not len(factors):
+        if not factors.shape[-1]:
             return x
-        return x + (x @ self.basis.T * (factors - 1)) @ self.basis
+        return x + (x @ self.basis.mT * (factors[..., None, :] - 1)) @ self.basis

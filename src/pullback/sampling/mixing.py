@@ -1,53 +1,58 @@
-"""How well chains mixed in a warm-up window."""
+"""How well the chains of one data set mixed in a warm-up window, shaped (chain, draw)."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from pullback.results.diagnostics import ess, r_hat, split
-from pullback.sampling.chains import Window
+from pullback.sampling.programs import Draws
 
 _MOST_CHAINS = 32
 
 
-def _series(window: Window) -> np.ndarray:
-    """Each axis and the log density, shaped (series, chain, draw)."""
-    log_density = window.report.log_density[:, :_MOST_CHAINS, None]
-    return np.concatenate([window.z[:, :_MOST_CHAINS], log_density], axis=-1).T
-
-
-def have_settled(window: Window) -> bool:
+def have_settled(window: Draws) -> bool:
     """Whether chains agree with each other, and with themselves over time, as far as it shows."""
-    return not (r_hat(split(_series(window))) > 1.3).any()
+    series = np.concatenate([_axes(window), window.report.log_density[None, :_MOST_CHAINS]])
+    return not (r_hat(split(series)) > 1.3).any()
 
 
-def _moments(window: Window) -> np.ndarray:
-    """Each axis and its distance from the middle, shaped (series, chain, draw)."""
-    z = window.z[:, :_MOST_CHAINS]
-    # Centring each chain on its own mean keeps separate modes from passing for slow mixing.
-    z = z - z.mean(axis=0)
-    return np.concatenate([z, np.abs(z)], axis=-1).T
-
-
-def _slowest(series: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The series that move least in one draw, and one minus each lag-1 autocorrelation."""
-    jumps = np.mean(np.diff(series) ** 2, axis=(1, 2)) / (2 * series.var(axis=2).mean(axis=1))
-    return np.argsort(jumps)[:count], jumps
-
-
-def rough_autocorrelation_time(window: Window) -> float:
+def rough_autocorrelation_time(window: Draws) -> float:
     """Draws per effective draw along the slowest axis, from one lag: enough for a short window.
 
     Among many axes one always looks slow by chance, so each half of the window measures the one
     that the other half picks.
     """
-    halves = np.array_split(_moments(window), 2, axis=-1)
-    (first, early), (second, late) = (_slowest(half, 1) for half in halves)
-    return float(4 / (early[second[0]] + late[first[0]]) - 1)
+    early, late = map(_decorrelation, np.array_split(_moments(window), 2, axis=-1))
+    return float(4 / (early[np.argsort(late)[0]] + late[np.argsort(early)[0]]) - 1)
 
 
-def autocorrelation_time(window: Window) -> float:
+def autocorrelation_time(window: Draws) -> float:
     """Draws per effective draw, averaged over the slowest few axes, from all lags."""
     series = _moments(window)
-    chosen = series[_slowest(series, 8)[0]]
+    chosen = series[np.argsort(_decorrelation(series))[:8]]
     return float(np.sort(chosen[0].size / ess(split(chosen)))[-2:].mean())
+
+
+def meets_wall(window: Draws) -> bool:
+    """Whether many small steps either integrate almost exactly or fail outright, in most chains."""
+    report = window.report
+    failed = report.diverging > 0
+    if report.n_steps.mean() < 16 or failed.all() or np.median(failed.mean(axis=1)) < 0.05:
+        return False
+    return bool(report.acceptance_rate[~failed].mean() > 0.98)
+
+
+def _axes(window: Draws) -> np.ndarray:
+    return np.moveaxis(window.z[:_MOST_CHAINS], -1, 0)
+
+
+def _moments(window: Draws) -> np.ndarray:
+    """Each axis and its distance from the middle, shaped (series, chain, draw)."""
+    # Centring each chain on its own mean keeps separate modes from passing for slow mixing.
+    z = _axes(window) - _axes(window).mean(axis=-1, keepdims=True)
+    return np.concatenate([z, np.abs(z)])
+
+
+def _decorrelation(series: np.ndarray) -> np.ndarray:
+    """One minus each lag-1 autocorrelation."""
+    return np.mean(np.diff(series) ** 2, axis=(1, 2)) / (2 * series.var(axis=2).mean(axis=1))

@@ -9,6 +9,7 @@ import numpy as np
 
 from pullback.model import Model
 from pullback.results import Fit, Problem
+from pullback.results.problems import ESS_LIMIT
 from pullback.sampling.chains import Chains, Plan
 from pullback.sampling.target import Target
 
@@ -24,14 +25,17 @@ def probe(fit: Fit, chains: Chains, plan: Plan) -> list[Problem]:
         return []
     target = chains.target
     with np.errstate(all="ignore"):
-        window = chains.window(plan, -(-_POINTS // chains.count))
-        v = chains.metric.unwhiten(window.z, window.gradient)[0].reshape(-1, window.z.shape[-1])
-        u = target.inspect(v[-_POINTS:], chains.conditioning).u
+        window = chains.window(plan, -(-_POINTS // chains.shape[0]))
+        z = window.z.reshape(-1, target.model.dimension)[-_POINTS:]
+        # Without hierarchical parameters there is no conditioning, and v is u.
+        u = target.inspect(chains.metric.unwhiten(z, z)[0], chains.conditioning).u
         return [*_improper(target, u), *_saturated(target, u)]
 
 
-def heavy_tails(model: Model, tail_weights: np.ndarray) -> list[Problem]:
+def heavy_tails(fit: Fit, model: Model, tail_weights: np.ndarray) -> list[Problem]:
     """Tails in the sampler's own coordinates that it enters too rarely for ESS to notice."""
+    if fit.stats["lp"].size < ESS_LIMIT:
+        return []
     return list(
         _problem(
             "heavy_tails",
@@ -64,7 +68,10 @@ def _improper(target: Target, u: np.ndarray) -> Iterator[Problem]:
     together = centred[:, axes].T @ centred / np.sum(centred[:, axes] ** 2, axis=0)[:, None]
     steps = np.stack([alone, -1.0 * alone, together, -together]) * ranges[axes, None]
     far = target.inspect((centre + 8 * steps).reshape(-1, u.shape[1])).log_density
-    is_level = (far >= np.quantile(target.inspect(u).log_density, 0.05)).reshape(4, -1).any(axis=0)
+    stays_level = far >= np.quantile(target.inspect(u).log_density, 0.05)
+    when_alone, when_together = stays_level.reshape(2, 2, -1).any(axis=1)
+    # An axis that is improper by itself makes any other seem so when it follows.
+    is_level = when_alone if when_alone.any() else when_together
     yield from _problem(
         "improper",
         _owners(target.model, axes[is_level]),

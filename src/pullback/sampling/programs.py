@@ -10,18 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh, PartitionSpec
 
 from pullback.base.arrays import Numbers
 from pullback.model import Model
 from pullback.sampling.hierarchy import Conditioning, position, standardise, standardised_names
-from pullback.sampling.kernels import KERNELS, Controls, Report, State
+from pullback.sampling.kernels import KERNELS, Controls, Own, Report, State
 from pullback.sampling.metric import Dense, LowRank
 
 # 2^32 over the golden ratio: multiples of it spread evenly over the 32-bit integers.
 _GOLDEN = np.uint32(2654435769)
-_ACCUMULATED = np.array(
-    [name in ("n_steps", "diverging", "near_misses") for name in Report._fields]
-)
+_ACCUMULATED = ("n_steps", "diverging", "near_misses")
 # The iterations over which a chain's adaptation gain halves.
 _GAIN_HALF_LIFE = 8
 
@@ -30,124 +29,168 @@ class Coordinates(NamedTuple):
     """The map from the ``z`` that kernels move to the model's ``u``."""
 
     metric: Dense | LowRank
-    conditioning: Conditioning
+    conditioning: Conditioning | None
 
 
-class Group(NamedTuple):
-    """Chains that advance in one call, on the first axis."""
+class Draws(NamedTuple):
+    """Whitened points. They cross to and from the device as one array: each one costs time."""
 
-    key_data: Numbers
-    state: State
-    log_step_factor: Numbers
+    z: Numbers
+    gradient: Numbers
+    report: Report
 
-
-class Chunk(NamedTuple):
-    """Shaped (row, chain, ...). Rows past those asked for are padding."""
-
-    positions: Numbers
-    gradients: Numbers
-    reports: Numbers
+    @classmethod
+    def unpack(cls, rows: Numbers) -> Draws:
+        end = rows.shape[-1] - len(Report._fields)
+        report = Report(*(rows[..., i] for i in range(end, rows.shape[-1])))
+        return cls(rows[..., : end // 2], rows[..., end // 2 : end], report)
 
 
 class Inspection(NamedTuple):
     u: Numbers
     v: Numbers
-    log_density: Numbers
     gradient: Numbers
     rest_gradient: Numbers  # See `nudge` in `position`.
+    log_density: Numbers
+
+    @classmethod
+    def unpack(cls, rows: np.ndarray) -> Inspection:
+        size = rows.shape[-1] // 4
+        return cls(*(rows[..., i * size : (i + 1) * size] for i in range(4)), rows[..., -1])  # type: ignore[call-arg]
 
 
 def _advance(
     model: Model,
     coordinates: Coordinates,
-    group: Group,
     settings: Array,
+    key_data: Array,
+    latest: Array,
     counters: Array,
     *,
     method: str,
     capacity: int,
-) -> tuple[Group, Chunk]:
-    """Record up to ``capacity`` draws. Keys come from the iteration, never from the chunk."""
+) -> Array:
+    """Up to ``capacity`` packed draws for each chain, which go on from its ``latest`` one.
+
+    Each row of ``latest`` ends in the chain's own widths.
+    Keys come from the chain and the iteration, so how a run is cut into chunks changes nothing.
+    """
     controls = Controls(*settings)
     first, adapting_since, count, thin = counters
-    keys = jax.random.wrap_key_data(group.key_data, impl="threefry2x32")
+    latest, widths = jnp.split(latest, [latest.shape[-1] - model.dimension], axis=-1)
+    dtype = latest.dtype
 
     @jax.jit  # So that the model is traced once, however often the kernel calls it.
     def log_density(z: Array) -> Array:
         return position(model, coordinates.conditioning, coordinates.metric(z)).log_density
 
-    def transition(key: Array, state: State, log_factor: Array, iteration: Array) -> Any:
-        dtype = log_factor.dtype
+    def transition(key_data: Array, widths: Array, draw: Draws, i: Array) -> Draws:
+        iteration = first + i
+        key = jax.random.fold_in(jax.random.wrap_key_data(key_data, impl="threefry2x32"), iteration)
         phase = (iteration * _GOLDEN).astype(dtype) / 2.0**32
-        key = jax.random.fold_in(key, iteration)
+        before = draw.report
+        state = State(draw.z, before.log_density, draw.gradient)
         state, report = KERNELS[method](
-            key, state, log_density, controls, jnp.exp(log_factor), phase
+            key, state, log_density, controls, Own(jnp.exp(before.log_step_factor), widths), phase
         )
         gain = controls.gain / (1 + (iteration - adapting_since).astype(dtype) / _GAIN_HALF_LIFE)
-        log_factor += gain * (report.acceptance_rate - controls.target_acceptance)
-        return state, log_factor, jnp.array(report._replace(log_step_factor=log_factor), dtype)
-
-    def step(i: Array, carry: tuple[Group, Array, Chunk]) -> tuple[Group, Array, Chunk]:
-        group, so_far, chunk = carry
-        state, log_factor, reports = jax.vmap(transition, (0, 0, 0, None))(
-            keys, group.state, group.log_step_factor, first + i
+        log_factor = before.log_step_factor + gain * (
+            report.acceptance_rate - controls.target_acceptance
         )
-        reports += jnp.where(_ACCUMULATED & (jax.lax.rem(i, thin) > 0), so_far, 0)
-        chunk = jax.tree.map(
-            lambda rows, row: jax.lax.dynamic_update_index_in_dim(
-                rows, row, jax.lax.div(i, thin), 0
+        report = report._replace(
+            log_step_factor=jnp.minimum(
+                log_factor, jnp.log(controls.max_step_size / controls.step_size)
             ),
-            chunk,
-            Chunk(state.position, state.gradient, reports),
+            **{
+                name: getattr(report, name)
+                + jnp.where(jax.lax.rem(i, thin) > 0, getattr(before, name), 0)
+                for name in _ACCUMULATED
+            },
         )
-        return Group(group.key_data, state, log_factor), reports, chunk
+        return Draws(
+            state.position, state.gradient, Report(*(jnp.asarray(x, dtype) for x in report))
+        )
 
-    z = group.state.position
-    reports = jnp.zeros((len(z), len(Report._fields)), z.dtype)
-    empty = Chunk(*(jnp.zeros((capacity, *row.shape), z.dtype) for row in (z, z, reports)))
-    group, _, chunk = jax.lax.fori_loop(np.uint32(0), count * thin, step, (group, reports, empty))
-    return group, chunk
+    def step(i: Array, carry: tuple[Draws, Array]) -> tuple[Draws, Array]:
+        draw = jax.vmap(transition, (0, 0, 0, None))(key_data, widths, carry[0], i)
+        row = jnp.concatenate([draw.z, draw.gradient, jnp.stack(draw.report, -1)], -1)
+        return draw, jax.lax.dynamic_update_index_in_dim(carry[1], row, jax.lax.div(i, thin), 1)
+
+    rows = jnp.zeros((len(latest), capacity, latest.shape[-1]), dtype)
+    return jax.lax.fori_loop(np.uint32(0), count * thin, step, (Draws.unpack(latest), rows))[1]
 
 
 def _inspect(
     model: Model,
-    source: Conditioning,
-    target: Conditioning,
-    points: Array,
-    nudges: Array,
-    are_declared: Array,
+    source: Conditioning | None,
+    target: Conditioning | None,
+    requests: Array,
+    counters: Array,
     *,
     differentiate: bool,
-    hierarchical: bool,
-) -> Inspection:
-    """The density under ``target`` at points given as ``u``, or as ``v`` under ``source``."""
+) -> Array:
+    """The density under ``target`` at points given as ``u``, or as ``v`` under ``source``.
 
-    def at(point: Array, nudge: Array) -> Inspection:
-        u = v = point
-        if hierarchical:
-            u = jnp.where(are_declared, point, position(model, source, point).u)
+    ``requests`` is shaped (block, point, 2, dimension): each point, then its nudge.
+    """
+    blocks, are_declared = counters
+
+    def at(request: Array) -> Array:
+        u = v = request[0]
+        if target is not None:
+            u = jnp.where(are_declared > 0, u, position(model, source, v).u)
             v = standardise(model, target, u)
 
         def log_density(v: Array, nudge: Array) -> Array:
             return position(model, target, v, nudge).log_density
 
-        if not differentiate:
-            return Inspection(u, v, log_density(v, nudge), jnp.zeros_like(v), jnp.zeros_like(v))
-        value, gradients = jax.value_and_grad(log_density, (0, 1))(v, nudge)
-        return Inspection(u, v, value, *gradients)
+        if differentiate:
+            value, gradients = jax.value_and_grad(log_density, (0, 1))(v, request[1])
+        else:
+            value, gradients = log_density(v, request[1]), 2 * [jnp.zeros_like(v)]
+        return jnp.concatenate([u, v, *gradients, value[None]])
 
-    return jax.vmap(at)(points, nudges)
+    capacity, width, _, dimension = requests.shape
+    return jax.lax.fori_loop(
+        np.uint32(0),
+        blocks,
+        lambda i, rows: jax.lax.dynamic_update_index_in_dim(rows, jax.vmap(at)(requests[i]), i, 0),
+        jnp.zeros((capacity, width, 4 * dimension + 1), requests.dtype),
+    )
 
 
-def _constrain(model: Model, coordinates: Coordinates, z: Array) -> tuple[list[Array], Array]:
-    """Parameters then derived quantities, and the log-det of ``u`` in ``v``, as (chain, row)."""
+def _constrain(model: Model, coordinates: Coordinates, rows: Array) -> tuple[list[Array], Array]:
+    """Parameters then derived quantities, and the log-det of ``u`` in ``v``."""
 
     def at(z: Array) -> tuple[list[Array], Array]:
         point = position(model, coordinates.conditioning, coordinates.metric(z))
         derived = model.definition.derived_values(point.values, model.data)
         return [*point.values.values(), *derived.values()], point.log_det
 
-    return jax.vmap(jax.vmap(at), in_axes=1)(z)
+    return jax.vmap(jax.vmap(at))(Draws.unpack(rows).z)
+
+
+def _on_leaves(program: Callable[..., Any], structure: Any) -> Callable[..., Any]:
+    """Take the model as (shared leaves, leaves with one row for each data set), None elsewhere."""
+
+    def call(shared: list[Any], own: list[Any], *args: Any, **options: Any) -> Any:
+        leaves = [a if b is None else b for a, b in zip(shared, own, strict=True)]
+        return program(jax.tree.unflatten(structure, leaves), *args, **options)
+
+    return call
+
+
+# For each argument after the model, whether it has a row for each chain and for each data set.
+_PROGRAMS: dict[str, tuple[Callable[..., Any], str, str]] = {
+    "advance": (_advance, "--xx-", "xxxx-"),
+    "constrain": (_constrain, "-x", "xx"),
+    "inspect": (_inspect, "----", "xxx-"),
+}
+
+
+def split_arguments(name: str, *, many: bool) -> tuple[bool, ...]:
+    """Which arguments of a program are divided among cores or devices, on their first axis."""
+    return False, many, *(mark == "x" for mark in _PROGRAMS[name][1 + many])  # type: ignore[union-attr]
 
 
 class Programs:
@@ -156,12 +199,20 @@ class Programs:
     def __init__(self, model: Model) -> None:
         self.standardised = standardised_names(model)
         self.outputs = _output_shapes(model)
-        self.constrain = jax.jit(functools.partial(_constrain))
-        self.advance = jax.jit(functools.partial(_advance), static_argnames=("method", "capacity"))
-        self.inspect: Callable[..., Inspection] = jax.jit(
-            functools.partial(_inspect, hierarchical=bool(self.standardised)),
-            static_argnames="differentiate",
-        )
+        self.get = functools.cache(functools.partial(_build, jax.tree.structure(model)))
+
+
+def _build(structure: Any, name: str, many: bool, mesh: Mesh | None, **options: Any) -> Any:
+    program = functools.partial(_on_leaves(_PROGRAMS[name][0], structure), **options)
+    split = split_arguments(name, many=many)
+    if many:
+        program = jax.vmap(program, tuple(0 if each else None for each in split))  # type: ignore[assignment]
+    if mesh is not None:
+        # Each device runs its own loops, and never waits for another's trajectory.
+        rows = PartitionSpec(mesh.axis_names)
+        specs = tuple(rows if each else PartitionSpec() for each in split)
+        program = jax.shard_map(program, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)  # type: ignore[assignment]
+    return jax.jit(program)
 
 
 def _output_shapes(model: Model) -> dict[str, jax.ShapeDtypeStruct]:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import secrets
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import jax
 import numpy as np
 
 from pullback.base.arrays import as_count
-from pullback.base.threads import core_count
+from pullback.sampling.placement import agreed, parallelism, platform
 
-_METHODS = ("auto", "hmc", "nuts", "metropolis")
+Method: TypeAlias = Literal["auto", "hmc", "nuts", "metropolis"]
+_METHODS = get_args(Method)
 # From this many chains on, groups of them share a start, which nested R-hat needs.
 _MANY_CHAINS = 64
 _SUPERCHAINS = 16
@@ -26,7 +27,6 @@ class Settings:
     warmup: int | None
     method: str
     dtype: np.dtype
-    groups: int  # Of chains, each advanced by its own thread.
     superchains: int | None
 
     @classmethod
@@ -35,10 +35,11 @@ class Settings:
     ) -> Settings:
         if method not in _METHODS:
             raise ValueError(f"method is {method!r}, but must be one of {_METHODS}.")
-        on_cpu = _platform() == "cpu"
+        on_cpu = platform() == "cpu"
         per_chain = isinstance(init, list | tuple)
         if chains is None:
-            chains = len(init) if per_chain else max(4, core_count()) if on_cpu else 1024
+            chains = max(4, parallelism()) if on_cpu else 1024 * parallelism()
+            chains = len(init) if per_chain else chains
         chains = as_count(chains, "chains")
         many = chains >= _MANY_CHAINS
         if draws is None:
@@ -51,19 +52,13 @@ class Settings:
             warmup=None if warmup is None else as_count(warmup, "warmup", minimum=0),
             method=method,
             dtype=_as_dtype(dtype),
-            groups=min(chains, core_count()) if on_cpu else 1,
             superchains=_SUPERCHAINS if shares_starts else None,
         )
 
 
-def _platform() -> str:
-    device = jax.config.jax_default_device
-    return getattr(device, "platform", device) or jax.default_backend()
-
-
 def _as_seed(seed: Any) -> int:
     if seed is None:
-        return secrets.randbits(32)
+        return agreed(secrets.randbits(31))
     if isinstance(seed, jax.Array) and (
         seed.ndim or jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key)
     ):

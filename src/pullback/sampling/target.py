@@ -1,84 +1,115 @@
-"""A model on the device, evaluated at any number of points from the host."""
+"""A model, or a batch of its data sets, on the devices."""
 
 from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
 from pullback.model import Model
-from pullback.model.starts import Init, find_starts
 from pullback.sampling.hierarchy import Conditioning
-from pullback.sampling.kernels import State
-from pullback.sampling.programs import Inspection, programs_for
+from pullback.sampling.placement import Placement, Share
+from pullback.sampling.programs import Inspection, programs_for, split_arguments
 from pullback.sampling.settings import Settings
 
-_LEAST_BATCH = 16
-_RANDOM_WALK_UP_TO = 20  # Dimensions in which method="auto" may do without a gradient.
+# Limits on what one call returns: small enough for the cache, large enough to hide its overhead.
+_MOST_ROWS = 256
+_MOST_VALUES = 2**19
+_MOST_INSPECTED = 128
 
 
 class Target:
-    def __init__(self, model: Model, settings: Settings) -> None:
-        self._settings, self._on_host = settings, model
-        self.dtype = settings.dtype
+    """With ``datasets``, which differ in the ``varying`` data, arrays gain a leading axis."""
+
+    def __init__(
+        self,
+        model: Model,
+        settings: Settings,
+        datasets: Sequence[Model] = (),
+        varying: Sequence[str] = (),
+    ) -> None:
+        self.model, self.dtype = model, settings.dtype
         self.programs = programs_for(model, settings.dtype)
-        self.model: Model = jax.device_put(model)
+        self.leading = (len(datasets),) if datasets else ()
         self.has_gradient = settings.method != "metropolis"
-        self.num_gradients = 0
-        self.non_centred = Conditioning(*np.zeros((2, model.dimension), self.dtype))
-        # One batch size, so one compilation.
-        self._batch = max(_LEAST_BATCH, -(-settings.chains // settings.groups))
+        self.num_gradients = np.zeros(self.leading, int)
+        self.non_centred: Conditioning = None
+        if self.programs.standardised:
+            self.non_centred = np.zeros((*self.leading, 2, model.dimension), self.dtype)
 
-    def start(self, init: Init, rng: np.random.Generator) -> State:
-        """Where each chain begins, in non-centred coordinates."""
-        latest: list[np.ndarray] = []
+        self.placement = Placement(len(datasets) or settings.chains, self.dtype)
+        self._width = settings.chains if datasets else self.placement.width
+        values = self.placement.width * (settings.chains if datasets else 1) * model.dimension
+        self.capacity = max(1, min(_MOST_ROWS, _MOST_VALUES // values))
+        self._blocks = max(1, min(self.capacity, _MOST_INSPECTED // self._width))
 
-        def is_usable(u: np.ndarray) -> np.ndarray:
-            try:
-                point = self.inspect(u)
-            except (ValueError, NotImplementedError) as error:
-                self._do_without_gradient(error)
-                point = self.inspect(u)
-            latest[:] = point.v, point.log_density, point.gradient
-            return np.isfinite(point.log_density) & np.isfinite(point.gradient).all(axis=1)
+        self._shared = jax.tree.leaves(model)
+        self._own: list[Any] = [None] * len(self._shared)
+        for i, (path, _) in enumerate(
+            jax.tree.leaves_with_path(model.packed_data) if varying else ()
+        ):
+            if path[0].key in varying:
+                self._shared[i] = None
+                self._own[i] = np.stack([jax.tree.leaves(each)[i] for each in datasets])
 
-        count = self._settings.superchains or self._settings.chains
-        find_starts(self._on_host, init, count, rng, is_usable)
-        return State(*(np.repeat(x, self._settings.chains // count, axis=0) for x in latest))
+    @functools.cached_property
+    def _data(self) -> list[tuple[Any, Any]]:
+        shared = self.placement.keep(self._shared)
+        return [(shared, share.place(self._own, True)) for share in self.placement.shares]
 
-    def _do_without_gradient(self, error: Exception) -> None:
-        """The model has been traced already, so it is differentiation that raised ``error``."""
-        if not self.has_gradient:
-            raise error
-        if self._settings.method != "auto" or self.model.dimension > _RANDOM_WALK_UP_TO:
-            raise ValueError(
-                f"JAX cannot differentiate this model: {error} Rewrite that part, or use "
-                'method="metropolis", which needs no gradient but is slow in many dimensions.'
-            ) from error
-        self.has_gradient = False
+    def call(self, name: str, index: int, *args: Any, **options: Any) -> Any:
+        """Run a program on one share, with arguments that `place` has put there."""
+        program = self.programs.get(name, bool(self.leading), self.placement.mesh, **options)
+        return program(*self._data[index], *args)
+
+    def place(self, name: str, share: Share, *args: Any) -> list[Any]:
+        """The first arguments of a program, after the model."""
+        split = split_arguments(name, many=bool(self.leading))[2:]
+        return [share.place(arg, each) for arg, each in zip(args, split, strict=False)]
 
     def inspect(
         self,
         points: np.ndarray,
-        source: Conditioning | None = None,
-        target: Conditioning | None = None,
-        nudges: np.ndarray | None = None,
+        source: Conditioning = None,
+        target: Conditioning = None,
+        nudges: np.ndarray | float = 0.0,
     ) -> Inspection:
         """Evaluate under ``target``, at ``v`` under ``source``, or at ``u`` if there is none."""
-        count = len(points)
-        rows = np.arange(-(-count // self._batch) * self._batch).reshape(-1, self._batch) % count
-        nudges = np.zeros_like(points) if nudges is None else nudges
-        batches = [
-            self.programs.inspect(
-                self.model,
-                source or self.non_centred,
-                target or self.non_centred,
-                points[batch].astype(self.dtype),
-                nudges[batch].astype(self.dtype),
-                source is None,
-                differentiate=self.has_gradient,
+        count, dimension = points.shape[-2:]
+        per_call = self._blocks * self._width
+        requests = np.zeros(
+            (*self.leading, -(-count // per_call) * per_call, 2, dimension), self.dtype
+        )
+        requests[..., :count, 0, :], requests[..., :count, 1, :] = points, nudges
+        # A block is evaluated whole, and a user's callback may not accept an arbitrary point.
+        requests[..., count : count + self._width, :, :] = requests[..., :1, :, :]
+        conditionings = [self.non_centred if each is None else each for each in (source, target)]
+        results = []
+        for start in range(0, count, per_call):
+            blocks = min(self._blocks, -(-(count - start) // self._width))
+            part = requests[..., start : start + per_call, :, :]
+            part = part.reshape(*self.leading, self._blocks, self._width, 2, dimension)
+            rows = self._inspect(
+                *conditionings, part, np.array([blocks, source is None], np.uint32)
             )
-            for batch in rows
-        ]
-        self.num_gradients += rows.size * self.has_gradient
-        fields = zip(*batches, strict=True)
-        return Inspection(*(np.concatenate(parts, dtype=float)[:count] for parts in fields))
+            results.append(rows.reshape(*self.leading, per_call, -1)[..., : count - start, :])
+            self.num_gradients += blocks * self._width * self.has_gradient
+        return Inspection.unpack(np.concatenate(results, axis=-2, dtype=float))
+
+    def _inspect(self, *args: Any) -> np.ndarray:
+        if not self.leading:
+            # A few points of one model are not worth dividing.
+            data = self._data[0] if self.placement.mesh is None else (self._shared, self._own)
+            program = self.programs.get("inspect", False, None, differentiate=self.has_gradient)
+            return np.asarray(program(*data, *args))
+        parts = {}
+
+        def task(index: int, share: Share) -> None:
+            placed = self.place("inspect", share, *args)
+            parts[index] = share.fetch(self.call("inspect", index, *placed, differentiate=True))
+
+        self.placement.run(task)
+        return np.concatenate([parts[index] for index in sorted(parts)])

@@ -1,66 +1,58 @@
-"""Warm-up: a short fixed plan, then a response to each kind of trouble that it shows."""
+"""The planned warm-up, which every data set gets, alone or in a batch."""
 
 from __future__ import annotations
 
 import math
 
-import jax
 import numpy as np
 
 from pullback.results import Tuning
-from pullback.sampling import fisher, mixing, strays
-from pullback.sampling.chains import Chains, Plan, Window
-from pullback.sampling.conditioning import learn_conditioning
+from pullback.sampling import fisher, strays
+from pullback.sampling.chains import Chains, Plan
+from pullback.sampling.conditioning import recondition
 from pullback.sampling.kernels import MAX_STEPS, Controls
+from pullback.sampling.metric import Metric
+from pullback.sampling.programs import Draws
 from pullback.sampling.progress import begin_stage
 from pullback.sampling.settings import Settings
 
-# The metric is fitted again after each window; the last one tunes the step size alone.
-_WINDOWS = (8, 8, 8, 12, 12, 16, 24, 32, 50, 80, 40)
+# The metric is fitted again after each window but the last, which tunes the step size alone. The
+# first few bring the chains to the posterior, and are repeated while any is still on its way.
+_WINDOWS = (8, 8, 8, 12, 24, 40, 64, 36)
+_APPROACH = 4
+_MOST_REPEATS = 25
+_NEGLIGIBLE_SHARE = 0.02  # Among many chains, a few always seem to climb.
 _PLANNED = sum(_WINDOWS)
 # The iterations that responses may add to a default warm-up, and the window that each runs.
 _RESPONSE_BUDGET = 3000
-_RESPONSE_WINDOW = 100
+RESPONSE_WINDOW = 100
 
-_TARGET_ACCEPTANCE = 0.8
+_TARGET_ACCEPTANCE = 0.85
 _QUARTER_TURN = math.pi / 2  # Takes a unit Gaussian to an independent point.
 _MOST_POINTS = 4096  # For fitting the metric, however many chains there are.
-_MOST_REJECTED_RUNS = 4
-
-# Draws per effective draw: when to try longer trajectories, when to try NUTS, what thinning aims
-# for, and when a finished run falls short (4,000 draws then give an ESS of 500).
-_SLOW, _VERY_SLOW, _AIMED_TIME, _TOO_SLOW = 3.5, 10.0, 4.0, 8.0
-_NUTS_OVERHEAD = 1.5  # A NUTS step's cost, in HMC steps.
-_MOST_THINNING = 8
-_MOST_STEP_CUTS = 6
+MOST_STEP_CUTS = 5
 _STEP_CUT = 0.6
 
 
-def _meets_wall(window: Window) -> bool:
-    """Whether many small steps either integrate almost exactly or fail outright, in most chains."""
-    report = window.report
-    failed = report.diverging > 0
-    if report.n_steps.mean() < 16 or failed.all() or np.median(failed.mean(axis=0)) < 0.05:
-        return False
-    return bool(report.acceptance_rate[~failed].mean() > 0.98)
-
-
 class Warmup:
+    """Tuning values are arrays with the target's leading axes."""
+
+    max_steps = MAX_STEPS
+
     def __init__(self, chains: Chains, settings: Settings, rng: np.random.Generator) -> None:
         self.chains, self.settings, self.rng = chains, settings, rng
-        self.dimension = chains.target.model.dimension
-        self.method = "hmc" if chains.target.has_gradient else "metropolis"
-        if settings.method == "nuts":
-            self.method = "nuts"
-        self.step_size, self.length, self.thin = 0.5, _QUARTER_TURN, 1
-        self.target_acceptance = _TARGET_ACCEPTANCE
-        if self.method == "metropolis":
-            # A random walk needs about 3d steps for an effective draw.
-            self.thin = 3 * self.dimension + 3
+        self.dimension, leading = chains.target.model.dimension, chains.target.leading
+        self.method = "nuts" if settings.method == "nuts" else "hmc"
+        self.thin, self.target_acceptance = 1, _TARGET_ACCEPTANCE
+        if not chains.target.has_gradient:
+            self.method = "metropolis"
+            self.thin = 3 * self.dimension + 3  # About one effective draw.
             self.target_acceptance = 0.234 + 0.2 / self.dimension
-        self.pooled = np.ones(chains.count, bool)
-        self._base_thinning = self.thin
-        self.spent = self.step_cuts = self.rejected_runs = 0
+        self.step_size = np.full(leading, 0.5)
+        self.length = np.full(leading, _QUARTER_TURN)
+        self.step_cuts = np.zeros(leading, int)
+        self.strays = np.zeros(chains.shape, bool)
+        self.spent = 0
         self.budget = _PLANNED + _RESPONSE_BUDGET if settings.warmup is None else settings.warmup
         self.events: list[str] = []
 
@@ -74,218 +66,167 @@ class Warmup:
             return
         begin_stage(self.chains.bar, "warm-up", self.settings.warmup or planned)
         with np.errstate(all="ignore"):
-            for size in sizes[:-1]:
-                self._learn(size)
-            window = self._tune_step_size(sizes[-1])
-            window = self._extend_until_settled(window)
-            if self.method != "metropolis":
-                window = self._answer_divergences(window)
-                self._answer_slow_mixing(window)
-            if self.settings.warmup is not None and self.spent < self.budget:
-                self._observe(self.budget - self.spent)
+            approach, learning = sizes[:-1][:_APPROACH], sizes[:-1][_APPROACH:]
+            for position, size in enumerate(approach):
+                window = self._learn(size, early=True, conditioning=position % 2 == 0)
+            for position in range(_MOST_REPEATS if approach else 0):
+                spare = self.budget - self.spent - sum(sizes[len(approach) :])
+                if spare < size or strays.are_climbing(window).mean() < _NEGLIGIBLE_SHARE:
+                    break
+                window = self._learn(size, early=True, conditioning=position % 2 == 0)
+            for position, size in enumerate(learning):
+                self._learn(size, conditioning=position < 2)
+            self._respond(self._tune_step_size(sizes[-1]))
+            while self.settings.warmup is not None and self.spent < self.budget:
+                self._observe(min(RESPONSE_WINDOW, self.budget - self.spent))
 
     def plan(self, gain: float = 0.0, max_steps: int = MAX_STEPS) -> Plan:
-        controls = Controls(self.step_size, self.length, max_steps, self.target_acceptance, gain)
+        # One length suits a posterior that is as round as it looks. Otherwise it has many scales.
+        jitter = np.minimum(0.2 + self.length / _QUARTER_TURN - 1, 0.6)
+        longest = self.length * (1 + jitter) / 2 if self.method == "hmc" else np.inf
+        controls = Controls(
+            step_size=np.minimum(self.step_size, longest),
+            length=self.length,
+            jitter=jitter,
+            cautious=self.step_cuts > 0,
+            max_step_size=longest,
+            max_steps=min(max_steps, self.max_steps),
+            target_acceptance=self.target_acceptance,
+            gain=gain,
+        )
         return Plan(self.method, controls, self.thin)
 
-    def tuning(self) -> Tuning:
+    def tuning(self, dataset: int | tuple[()] = ()) -> Tuning:
+        events = list(self.events)
+        if self.step_cuts[dataset]:
+            events.append(f"Took {self.step_cuts[dataset]} cuts in step size to avoid divergences.")
         return Tuning(
             method=self.method,
             warmup=self.spent,
-            step_size=self.step_size,
-            trajectory_length=self.length if self.method == "hmc" else None,
+            step_size=float(self.step_size[dataset]),
+            trajectory_length=float(self.length[dataset]) if self.method == "hmc" else None,
             transitions_per_draw=self.thin,
             metric=self.chains.metric.kind,
             standardised=self.chains.target.programs.standardised,
-            events=tuple(self.events),
+            events=tuple(events),
         )
 
-    def _can_afford(self, windows: int = 1) -> bool:
-        return self.spent + windows * _RESPONSE_WINDOW <= self.budget
+    def _respond(self, window: Draws) -> None:
+        """Act on what the last planned window showed."""
+        self._answer_divergences(window)
 
-    def _window(self, plan: Plan, size: int) -> Window:
+    def _review(self, window: Draws) -> None:
+        """Act on a window that is about to be learnt from."""
+
+    def _can_afford(self, windows: int = 1) -> bool:
+        return self.spent + windows * RESPONSE_WINDOW <= self.budget
+
+    def _window(self, plan: Plan, size: int) -> Draws:
         self.spent += size
         self.chains.bar.total = max(self.chains.bar.total, self.spent)
         window = self.chains.window(plan, size)
-        self.pooled = ~strays.find_strays(window)
+        self.strays = strays.find_strays(window)
         return window
 
-    def _observe(self, size: int = _RESPONSE_WINDOW) -> Window:
+    def _observe(self, size: int = RESPONSE_WINDOW) -> Draws:
         """Run exactly as the kept draws would."""
-        self.chains.log_step_factor[:] = 0
-        return self._window(self.plan(), size)
+        self.chains.share_tuning()
+        window = self._window(self.plan(), size)
+        return strays.without(self.strays, window)
 
-    def _adapt_step_size(self, size: int, gain: float, max_steps: int = MAX_STEPS) -> Window:
+    def _adapt_step_size(self, plan: Plan, size: int) -> Draws:
         """Each chain tunes its own step size, so one in a tight spot can leave it. Then pool."""
-        window = self._window(self.plan(gain, max_steps), size)
-        factors = window.report.log_step_factor[size // 2 :].mean(axis=0)
-        shared = float(np.median(factors[self.pooled]))
-        self.step_size = min(self.step_size * math.exp(shared), 2 * self.length)
-        self.chains.log_step_factor = np.minimum(factors - shared, 0)
-        if self.method == "hmc" and self.settings.method == "auto" and _meets_wall(window):
-            # HMC loses a whole trajectory to a wall, at any step size. NUTS keeps the part before.
-            self.method, self.step_size = "nuts", 0.5
-            self.events.append("Turned to NUTS, because trajectories kept leaving the support.")
+        window = self._window(plan, size)
+        factors = window.report.log_step_factor[..., size // 2 :].mean(axis=-1)
+        pooled = np.sort(np.where(self.strays, np.inf, factors))
+        count = np.sum(~self.strays, axis=-1, keepdims=True)
+        middle = np.concatenate([(count - 1) // 2, count // 2], axis=-1)
+        shared = np.take_along_axis(pooled, middle, axis=-1).mean(axis=-1)
+        self.step_size = plan.controls.step_size * np.exp(shared)
+        self.chains.log_step_factor = np.minimum(factors - shared[..., None], 0)
         return window
 
-    def _tune_step_size(self, size: int) -> Window:
-        return self._adapt_step_size(size, gain=0.4)
+    def _tune_step_size(self, size: int) -> Draws:
+        window = self._adapt_step_size(self.plan(gain=0.4), size)
+        return strays.without(self.strays, window)
 
-    def _learn(self, size: int) -> Window:
+    def _learn(self, size: int, *, early: bool = False, conditioning: bool = True) -> Draws:
         """Run a window, and fit the coordinates to it."""
         chains = self.chains
-        early = self.spent < 64
         # Long trajectories under a poor metric are wasted.
-        window = self._adapt_step_size(size, 1.5 if early else 0.6, 4 + self.spent // 2)
+        plan = self.plan(1.5 if early else 0.6, 4 + self.spent // 2)
+        if early:
+            plan = plan._replace(
+                controls=plan.controls._replace(jitter=0.6, cautious=True, greedy=True)
+            )
+        window = self._adapt_step_size(plan, size)
         if not early:
-            self._restart_negligible_strays(window)
-        kept = window.of(self.pooled)
-        recent = max(1, _MOST_POINTS // self.pooled.sum())
-        z, gradient = (x[-recent:].reshape(-1, self.dimension) for x in (kept.z, kept.gradient))
+            self._review(window)
+        kept = strays.without(self.strays, window)
+        recent = max(1, _MOST_POINTS // chains.shape[-1])
+        z, gradient = (
+            x[..., -recent:, :].swapaxes(-2, -3).reshape(*chains.shape[:-1], -1, self.dimension)
+            for x in (kept.z, kept.gradient)
+        )
         stiffness = fisher.stiffness(z, gradient)
         v, gradient = chains.metric.unwhiten(z, gradient)
         if not chains.target.has_gradient:
             chains.metric = fisher.fit_covariance(v, chains.metric)
             if np.ptp(v, axis=0).all():
-                self.step_size = 2.38 / math.sqrt(self.dimension)  # Best for a unit Gaussian.
+                self.step_size = 2.38 / np.sqrt(self.dimension)  # Best for a unit Gaussian.
             return window
-        if chains.target.programs.standardised:
-            v, gradient = self._recondition(v, gradient)
-        chains.metric = fisher.fit_metric(v, gradient, chains.metric)
+        old = chains.metric
+        conditioning = conditioning and chains.conditioning is not None
+        if conditioning:
+            v, gradient = recondition(chains, v, gradient, self.rng)
+        chains.metric = fisher.fit_metric(v, gradient, old)
+        self._give_strays_own_widths(window, old, same_coordinates=not conditioning)
         z, gradient = chains.metric.whiten(v, gradient)
-        self.length = _QUARTER_TURN * min(fisher.widest_sd(z, gradient), 4.0)
+        self.length = _QUARTER_TURN * np.minimum(fisher.widest_sd(z, gradient), 4.0)
         # A step that shrank to suit a poor metric would take many windows to grow back.
         relief = stiffness / fisher.stiffness(z, gradient)
-        if relief > 2:
-            self.step_size = max(self.step_size, min(self.step_size * relief, 0.5))
+        grown = np.maximum(self.step_size, np.minimum(self.step_size * relief, 0.5))
+        self.step_size = np.where(relief > 2, grown, self.step_size)
         return window
 
-    def _recondition(self, v: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Learn the hierarchical coordinates, and give the window's points in them."""
-        chains, old = self.chains, self.chains.conditioning
-        new = learn_conditioning(chains.target, old, v, self.rng)
-        moved = chains.target.inspect(v, old, new)
-        if np.isfinite(moved.gradient).all() and chains.recondition(new):
-            return moved.v, moved.gradient
-        return v, gradient
-
-    def _restart_negligible_strays(self, window: Window) -> None:
-        if self.pooled.all():
+    def _give_strays_own_widths(self, window: Draws, old: Metric, same_coordinates: bool) -> None:
+        """The pooled metric may not suit where a stray is, and it must be free to move on."""
+        chains = self.chains
+        chains.widths[:] = 1
+        if not (self.strays.any() and same_coordinates):
             return
-        chosen = strays.have_negligible_mass(window, ~self.pooled) & ~strays.are_climbing(window)
-        if not chosen.any():
-            return
-        origin = np.arange(self.chains.count)
-        origin[chosen] = self.rng.choice(np.flatnonzero(self.pooled), chosen.sum())
-        self.chains.state = jax.tree.map(lambda x: x[origin], self.chains.state)
-        self.chains.log_step_factor = self.chains.log_step_factor[origin]
-        self.events.append(
-            f"Restarted chains {np.flatnonzero(chosen).tolist()} at iteration {self.spent}: they "
-            "were in a region of negligible mass."
+        flat = (
+            x.reshape(*chains.shape[:-1], -1, self.dimension) for x in (window.z, window.gradient)
         )
+        points = chains.metric.whiten(*old.unwhiten(*flat))
+        widths = fisher.own_widths(*(x.reshape(window.z.shape) for x in points))
+        chains.widths[self.strays] = widths[self.strays]
+        chains.log_step_factor[self.strays & (widths != 1).any(axis=-1)] = 0
 
-    def _extend_until_settled(self, window: Window) -> Window:
-        start = self.spent
-        for _ in range(5):
-            if not self._can_afford(2):
+    def _cut_step_size(self, where: np.ndarray | bool = True) -> None:
+        # The first cut changes to plain leapfrog, whose error is larger at the same step.
+        taken = (
+            np.minimum(self.step_size, self.length / 2) if self.method == "hmc" else self.step_size
+        )
+        self.step_size = np.where(where, _STEP_CUT * taken, self.step_size)
+        self.step_cuts = self.step_cuts + where
+
+    def _answer_divergences(self, window: Draws) -> Draws:
+        def near_miss_rate(window: Draws) -> np.ndarray:
+            return window.report.near_misses.mean(axis=(-2, -1)) / self.thin
+
+        first_step_size = self.step_size
+        first_rate = rate = near_miss_rate(window)
+        for cuts in range(1, MOST_STEP_CUTS + 1):
+            unsafe = rate > 1e-3
+            if not (unsafe.any() and self._can_afford()):
                 break
-            if self.pooled.all() and mixing.have_settled(window):
-                break
-            self._learn(int(1.5 * _RESPONSE_WINDOW))
-            window = self._tune_step_size(_RESPONSE_WINDOW // 2)
-        if self.spent > start:
-            self.events.append(f"Added {self.spent - start} iterations for the chains to settle.")
-        return window
-
-    def _cut_step_size(self) -> None:
-        self.step_cuts += 1
-        self.step_size *= _STEP_CUT
-
-    def _answer_divergences(self, window: Window) -> Window:
-        def rate(window: Window) -> float:
-            return float(window.report.near_misses[:, self.pooled].mean()) / self.thin
-
-        before, first_rate = self.step_size, rate(window)
-        while rate(window) > 1e-3 and self.step_cuts < _MOST_STEP_CUTS and self._can_afford():
-            self._cut_step_size()
+            self._cut_step_size(unsafe)
             window = self._observe()
-            if self.step_cuts == 3 and rate(window) > max(0.02, first_rate / 2):
-                self.step_size, self.step_cuts = before, _MOST_STEP_CUTS
-                self.events.append(
-                    "Smaller steps did not stop divergences: the density has a wall."
-                )
-        if self.step_size < before:
-            self.events.append(
-                f"Cut the step size from {before:.2g} to {self.step_size:.2g} to avoid divergences."
-            )
+            rate = np.where(unsafe, near_miss_rate(window), 0)
+            # Trajectories that fail as often with a fifth of the step have left the support.
+            futile = (cuts == 3) & (rate > np.maximum(0.02, first_rate / 2))
+            self.step_size = np.where(futile, first_step_size, self.step_size)
+            self.step_cuts = np.where(futile, MOST_STEP_CUTS, self.step_cuts)
+            rate = np.where(futile, 0, rate)
         return window
-
-    def _measure_mixing(self) -> tuple[float, float]:
-        """Draws per effective draw, and leapfrog steps per effective draw."""
-        window = self._observe(2 * _RESPONSE_WINDOW)
-        time = mixing.autocorrelation_time(window.of(self.pooled))
-        # Chains that share a core wait for the longest trajectory among them.
-        return time, time * window.report.n_steps.max(axis=1).mean()
-
-    def _answer_slow_mixing(self, window: Window) -> None:
-        if len(window.z) < 20 or not self._can_afford(2):
-            return
-        is_short = len(window.z) < _RESPONSE_WINDOW
-        estimate = mixing.rough_autocorrelation_time if is_short else mixing.autocorrelation_time
-        if not estimate(window.of(self.pooled)) > _SLOW:
-            return
-        time, cost = self._measure_mixing()
-        while self.method == "hmc" and time > _SLOW and self._can_afford(2):
-            if 4 * self.length / self.step_size > MAX_STEPS:
-                break
-            self.length *= 2
-            trial_time, trial_cost = self._measure_mixing()
-            if not trial_cost < 1.2 * cost:
-                self.length /= 2
-                break
-            time, cost = trial_time, trial_cost
-            self.events.append(f"Doubled the trajectory length to {self.length:.2g}.")
-        if self.settings.method == "auto" and time > _VERY_SLOW and self._can_afford(2):
-            self.method = "nuts"
-            trial_time, trial_cost = self._measure_mixing()
-            if _NUTS_OVERHEAD * trial_cost < cost:
-                time = trial_time
-                self.events.append("Turned to NUTS, which mixed better for its cost.")
-            else:
-                self.method = "hmc"
-        self._thin_for(time)
-
-    def _thin_for(self, time: float) -> bool:
-        """Make more transitions for each draw, if it takes ``time`` draws to get a fresh one."""
-        most = _MOST_THINNING * self._base_thinning
-        if not time > _AIMED_TIME or self.thin >= most:
-            return False
-        self.thin = math.ceil(min(most, self.thin * time / _AIMED_TIME))
-        self.events.append(f"Mixing was slow, so each draw takes {self.thin} transitions.")
-        return True
-
-    def reject_diverged_run(self) -> bool:
-        """Turn a sampling run that diverged into warm-up, if smaller steps are left to try."""
-        if (
-            not self._may_reject()
-            or self.method == "metropolis"
-            or self.step_cuts >= _MOST_STEP_CUTS
-        ):
-            return False
-        self._cut_step_size()
-        self._rejected(f"it diverged. Cut the step size to {self.step_size:.2g}")
-        return True
-
-    def reject_slow_run(self, time: float) -> bool:
-        """The same for a run that took ``time`` draws for each effective one."""
-        if not (self._may_reject() and time > _TOO_SLOW and self._thin_for(time)):
-            return False
-        self._rejected("it mixed slowly")
-        return True
-
-    def _may_reject(self) -> bool:
-        return self.settings.warmup is None and self.rejected_runs < _MOST_REJECTED_RUNS
-
-    def _rejected(self, reason: str) -> None:
-        self.rejected_runs += 1
-        self.events.append(f"Discarded a sampling run as warm-up, because {reason}.")
