@@ -1,0 +1,121 @@
+"""Run pullback and its peers side by side, and rewrite the tables and the plot.
+
+python -m benchmarks.peers path/to/posteriordb [--device gpu]
+
+Nothing else should run meanwhile. What the results file already holds is not run again.
+"""
+
+import argparse
+import signal
+import sys
+import time
+import traceback
+from pathlib import Path
+
+import jax
+
+from benchmarks.peers import document, machine
+from benchmarks.peers.benchmark import Benchmark
+from benchmarks.peers.cases import BUILDERS
+from benchmarks.peers.measure import Limits
+from benchmarks.peers.process import ROOT
+from benchmarks.peers.results import Results
+from benchmarks.peers.suites import SUITES
+from benchmarks.peers.tables import Report
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.peers", description=__doc__.splitlines()[0]
+    )
+    add = parser.add_argument
+    add("posteriordb", type=Path, help="a checkout of stan-dev/posteriordb")
+    add("--device", choices=SUITES, default="cpu")
+    add("--models", nargs="+", choices=BUILDERS, default=list(BUILDERS))
+    add("--samplers", nargs="+", help="by default, all of the device's")
+    add("--seeds", type=int, default=5, help="warm runs after the cold one")
+    add("--chains", type=int, nargs="+", help="by default 4, or 1024 and 4096 on a GPU")
+    add("--cap", type=float, default=120, help="seconds after which a run is stopped")
+    add(
+        "--budget", type=float, default=45, help="seconds after which a pair starts no further seed"
+    )
+    add("--minutes", type=float, default=float("inf"), help="after which no further pair starts")
+    add("--results", type=Path, default=ROOT / "benchmarks/results/peers.jsonl")
+    add("--out", type=Path, default=ROOT / "docs/performance.md", help="the plot goes beside it")
+    add("--again", action="store_true", help="replace the results of the chosen pairs")
+    add("--render-only", action="store_true", help="run nothing")
+    add("--rehearse", action="store_true", help="run the GPU's code on the CPU, and only print")
+    args = parser.parse_args()
+    suite = SUITES[args.device]
+    args.samplers, args.chains = args.samplers or list(suite.samplers), args.chains or suite.chains
+    if not set(args.samplers) <= set(suite.samplers):
+        parser.error(f"--samplers must be among {', '.join(suite.samplers)}")
+    if args.rehearse and args.device != "gpu":
+        parser.error("--rehearse goes with --device gpu")
+    if min(args.chains) < 2 or args.seeds < 0:
+        parser.error("--chains must be at least 2, and --seeds at least 0")
+    if not (args.posteriordb / "posterior_database").is_dir():
+        parser.error(f"{args.posteriordb} has no posterior_database folder")
+    return args
+
+
+def run(args: argparse.Namespace, results: Results, setting: str) -> bool:
+    """Whether the harness itself got through every model."""
+    hardware = machine.hardware()
+    if setting == "gpu":
+        if not (gpu := machine.gpu()):
+            sys.exit(
+                "--device gpu needs a GPU, and JAX finds none. "
+                "To try its code on the CPU, add --rehearse --chains 64."
+            )
+        hardware = f"{gpu}; {hardware}"
+    benchmark = Benchmark(
+        posteriordb=args.posteriordb,
+        results=results,
+        suite=SUITES[args.device],
+        setting=setting,
+        hardware=hardware,
+        seeds=args.seeds,
+        limits=Limits(args.cap, args.budget),
+        again=args.again,
+        deadline=time.monotonic() + 60 * args.minutes,
+    )
+    sound = True
+    try:
+        for chains in args.chains:
+            for model in args.models:
+                try:
+                    benchmark.run(model, chains, args.samplers)
+                except Exception:  # One model must not cost an unattended run all the others.
+                    traceback.print_exc()
+                    sound = False
+    except KeyboardInterrupt:
+        return False
+    return sound
+
+
+def main() -> None:
+    args = parse()
+    # This process only reads models, and must leave any GPU to the workers.
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_x64", True)
+    # Workers have process groups of their own, so only an orderly exit ends them.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    results, setting = Results(args.results), "rehearsal" if args.rehearse else args.device
+    sound = args.render_only or run(args, results, setting)
+    counts = sorted({key.chains for key in results.pairs if key.setting == setting})
+    reports = [Report(results, SUITES[args.device], setting, chains) for chains in counts]
+    if not reports:
+        sys.exit(f"{args.results} has no {setting} results.")
+    if args.rehearse:
+        print(
+            "A rehearsal on the CPU, not a GPU result.", *map(Report.markdown, reports), sep="\n\n"
+        )
+    else:
+        document.write(reports, args.out)
+        print(f"Wrote {args.out}.")
+    sys.exit(0 if sound else 1)
+
+
+if __name__ == "__main__":
+    main()

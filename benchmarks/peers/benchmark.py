@@ -1,0 +1,136 @@
+"""Running every sampler on a model, and judging the runs against the best reference at hand."""
+
+import functools
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmarks.peers import judging, process
+from benchmarks.peers.cases import BUILDERS, data_of
+from benchmarks.peers.measure import Limits, Task, load_draws, measure
+from benchmarks.peers.results import Key, Results
+from benchmarks.peers.suites import CPU, LONG_RUN, US, Sampler, Suite
+from benchmarks.peers.worker import Job
+from benchmarks.posteriordb import load_reference
+
+_LONG_DRAWS = 4000
+_LONG_SEED = 1000  # Not that of a run that it will judge.
+_LONG_COST = 2.5  # Of an ordinary run: 5,000 iterations against 2,000.
+_SECONDS_TO_SET_UP = 900  # CmdStan may have to build its libraries.
+
+
+@dataclass
+class Benchmark:
+    posteriordb: Path
+    results: Results
+    suite: Suite
+    setting: str
+    hardware: str
+    seeds: int
+    limits: Limits
+    again: bool
+    deadline: float
+    _versions: dict[str, dict | str] = field(default_factory=dict)
+
+    def run(self, name: str, chains: int, samplers: list[str]) -> None:
+        data = data_of(self.posteriordb, name)
+        model, published = BUILDERS[name](data), load_reference(self.posteriordb, name)
+        parameters = list(model.definition.params)
+        job = Job(
+            name, list(dict.fromkeys([*parameters, *(published or ())])), chains, self.suite.draws
+        )
+        # Peers start from the design matrices and indices that our model has made.
+        task = Task(
+            None, job, model.data, parameters, range(self.seeds + 1), self.suite.many_chains
+        )
+        for label in samplers:
+            key = Key(self.setting, chains, name, label)
+            if self.again or not self.results.has(key):
+                ours = {"data": data} if label == US else {}
+                self._measure(key, task._replace(sampler=self.suite.samplers[label], **ours))
+        keys = [Key(self.setting, chains, name, label) for label in self.suite.samplers]
+        self._judge([key for key in keys if key in self.results.pairs], task, published)
+
+    def _measure(self, key: Key, task: Task) -> None:
+        if time.monotonic() > self.deadline:
+            return
+        versions, start = self._set_up(task.sampler), time.monotonic()
+        if isinstance(versions, str):
+            self.results.add(key, "start")
+            self.results.add(key, "end", outcome="absent", message=versions)
+            return
+        about = {"hardware": self.hardware, "versions": versions}
+        measure(self.results, key, task, self.limits, about)
+        pair = self.results.pairs[key]
+        print(
+            f"{key.model}, {key.sampler}: {pair.outcome} after {time.monotonic() - start:.0f} s "
+            f"and {len(pair.runs)} runs. {pair.message}",
+            flush=True,
+        )
+
+    def _set_up(self, sampler: Sampler) -> dict | str:
+        """The library's versions, or why it cannot run. This also brings its files into memory."""
+        if sampler.module not in self._versions:
+            log = self.results.file(sampler.module, suffix=".log")
+            try:
+                with process.start(sampler.module, False, log) as worker:
+                    found = worker.receive(_SECONDS_TO_SET_UP)
+            except (process.WorkerError, TimeoutError) as error:
+                found = str(error) or "its set-up timed out"
+                print(f"Skipping {sampler.module.removeprefix('with_')}: {found} (see {log})")
+            self._versions[sampler.module] = found
+        return self._versions[sampler.module]
+
+    def _judge(self, keys: list[Key], task: Task, published: dict | None) -> None:
+        waiting = [
+            (key, seed)
+            for key in keys
+            for seed in self.results.pairs[key].runs
+            if self.results.draws_file(key, seed).exists()
+        ]
+        if not waiting:
+            return
+        source = None if published else self._long_run(task) or self._best_peer_run(keys)
+        if not published and not source:
+            return  # The draws stay, in case a later run brings a reference.
+        reference = published or load_draws(self.results.draws_file(*source))
+        verdict = functools.partial(
+            self.results.add,
+            event="verdict",
+            reference=source[0].sampler if source else "posteriordb",
+        )
+        for key, seed in waiting:
+            if (key, seed) == source:
+                verdict(key, seed=seed)
+                continue
+            path = self.results.draws_file(key, seed)
+            if judging.is_mixed(self.results.pairs[key].runs[seed]):
+                verdict(key, seed=seed, **judging.accuracy(load_draws(path), reference))
+            path.unlink()
+
+    def _long_run(self, task: Task) -> tuple[Key, int] | None:
+        key = Key("cpu", CPU.chains[0], task.job.model, LONG_RUN)
+        usual = self.results.pairs.get(key._replace(sampler="numpyro"))
+        too_slow = usual and (
+            usual.outcome == "timed out"
+            or any(run["seconds"] * _LONG_COST > self.limits.cap for run in usual.runs.values())
+        )
+        if not too_slow and not self.results.has(key):
+            job = task.job._replace(chains=key.chains, draws=_LONG_DRAWS)
+            sampler = CPU.samplers["numpyro"]
+            self._measure(
+                key, task._replace(sampler=sampler, job=job, seeds=[_LONG_SEED], many_chains=False)
+            )
+        return self._best_peer_run([key] if key in self.results.pairs else [])
+
+    def _best_peer_run(self, keys: list[Key]) -> tuple[Key, int] | None:
+        """The run with the most ESS among those that R-hat passes. Never one of ours."""
+        candidates = {
+            (key, seed): run["ess"]
+            for key in keys
+            for seed, run in self.results.pairs[key].runs.items()
+            if key.sampler != US
+            and judging.is_mixed(run)
+            and self.results.draws_file(key, seed).exists()
+        }
+        return max(candidates, key=candidates.get, default=None)

@@ -1,0 +1,60 @@
+"""NumPyro's NUTS, with chains in parallel on the CPU's cores or vectorised."""
+
+import functools
+
+import jax
+import numpyro
+from numpyro.infer import MCMC, NUTS
+
+from benchmarks.peers import compile_clock, numpyro_models
+from benchmarks.peers.machine import installed
+
+jax.monitoring.register_event_time_span_listener(compile_clock.listen)
+
+
+class CountingNUTS(NUTS):
+    """Keeps a running total of steps, which spares NumPyro from storing its warm-up."""
+
+    def sample(self, state, model_args, model_kwargs):
+        new = super().sample(state, model_args, model_kwargs)
+        return new._replace(num_steps=state.num_steps + new.num_steps)
+
+
+def versions():
+    return installed("numpyro")
+
+
+def model_of(job, data):
+    return functools.partial(getattr(numpyro_models, job.model), **data)
+
+
+def timed(program):
+    """``sample(seed)`` for a function from a key to draws and gradient counts."""
+
+    def sample(seed):
+        draws, gradients = jax.device_get(program(jax.random.key(seed)))
+        return lambda: (draws, gradients.sum())
+
+    return sample
+
+
+def prepare(job, data, warmup, vectorised):
+    def run(key, chains):
+        mcmc = MCMC(
+            CountingNUTS(model_of(job, data)),
+            num_warmup=warmup,
+            num_samples=job.draws,
+            num_chains=chains,
+            chain_method="vectorized",
+            progress_bar=False,
+        )
+        mcmc.run(key)
+        draws = mcmc.get_samples(group_by_chain=chains > 1)
+        return {name: draws[name] for name in job.names}, mcmc.last_state.num_steps
+
+    if vectorised:
+        return timed(jax.jit(lambda key: run(key, job.chains)))
+    # This is chain_method="parallel", except that that would compile again for every call.
+    numpyro.set_host_device_count(job.chains)
+    parallel = jax.pmap(lambda key: run(key, 1))
+    return timed(lambda key: parallel(jax.random.split(key, job.chains)))

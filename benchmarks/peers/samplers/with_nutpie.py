@@ -1,0 +1,34 @@
+"""nutpie on PyMC models, compiled by numba."""
+
+import nutpie
+import pymc as pm
+from threadpoolctl import threadpool_limits
+
+from benchmarks.peers import pymc_models
+from benchmarks.peers.machine import cores, installed
+
+
+def versions():
+    return installed("nutpie", "pymc", "pytensor", "numba")
+
+
+def prepare(job, data, adaptation):
+    with pm.Model() as model:
+        getattr(pymc_models, job.model)(**data)
+    compiled = nutpie.compile_pymc_model(model, var_names=job.names)
+    # As `pm.sample` does: the chains fill the cores, and BLAS threads would fight them.
+    threadpool_limits(max(1, cores() // job.chains), user_api="blas")
+
+    def sample(seed):
+        trace = nutpie.sample(
+            compiled,
+            chains=job.chains,
+            draws=job.draws,
+            seed=seed,
+            adaptation=adaptation,
+            progress_bar=False,
+        )
+        stats = trace["warmup_sample_stats"], trace["sample_stats"]
+        return lambda: (trace["posterior"], sum(part["n_steps"].sum() for part in stats))
+
+    return sample
