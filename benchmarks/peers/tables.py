@@ -101,12 +101,13 @@ class Report:
         for model in models:
             row = self.standings[model]
             missing = [who for who, each in row.items() if each.status in (NOT_RUN, "absent")]
+            missing += [who for who, each in row.items() if each.status == "failed" and who != US]
             if US in missing:
                 gap = "Left out of the means, because pullback was not run"
             elif not any(each.figures for who, each in row.items() if who != US):
                 gap = "Left out of the means, because no peer gave a right run in time"
             elif missing:
-                gap = f"Compared without {', '.join(missing)}, which did not run"
+                gap = f"Compared without {', '.join(missing)}, which failed or did not run"
             else:
                 continue
             gaps.setdefault(gap, []).append(model)
