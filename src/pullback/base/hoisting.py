@@ -1,7 +1,8 @@
 """Computing the costly constants of a function once, ahead of the loops that call it.
 
-XLA folds no loop into a constant and moves little out of one, so the normaliser of a truncated
-distribution would be recomputed at every leapfrog step, even where it depends on no parameter.
+XLA moves a constant out of a plain loop, such as HMC's, but not out of the nested loops of NUTS.
+There the normaliser of a truncated distribution would be recomputed again and again, even where
+it depends on no parameter.
 """
 
 from __future__ import annotations
