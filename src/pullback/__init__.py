@@ -70,8 +70,8 @@ if TYPE_CHECKING:
         integrate,
         laplace,
     )
-    from pullback.results import Fit, Problem, SamplingWarning
-    from pullback.sampling import sample
+    from pullback.results import Fit, Fits, Problem, SamplingWarning
+    from pullback.sampling import sample, sample_many
 
 # Loaded on first use: BlackJAX and Optax are slow to import, and bijectors need neither.
 _LAZY = {
@@ -92,6 +92,8 @@ _LAZY = {
     "integrate": "modes",
     "laplace": "modes",
     "sample": "sampling",
+    "sample_many": "sampling",
+    "Fits": "results",
 }
 
 __all__ = [
@@ -108,6 +110,7 @@ __all__ = [
     "Distribution",
     "Exponential",
     "Fit",
+    "Fits",
     "Gamma",
     "HalfCauchy",
     "HalfNormal",
@@ -151,6 +154,7 @@ __all__ = [
     "real",
     "repeat",
     "sample",
+    "sample_many",
     "simplex",
     "softplus",
     "sum_to_zero",

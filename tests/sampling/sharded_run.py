@@ -5,7 +5,7 @@ import sys
 import jax
 import numpy as np
 
-from pullback.sampling import placement, sample, sample_many
+import pullback as pb
 from tests import worked_examples
 
 if __name__ == "__main__":
@@ -16,13 +16,15 @@ if __name__ == "__main__":
         jax.distributed.initialize(
             address, processes, process, coordinator_bind_address=address, initialization_timeout=60
         )
+    from pullback.sampling import placement  # Importing BlackJAX fixes the devices.
+
     model = worked_examples.event_rate()
-    fit = sample(model, seed=1, chains=5)
-    fits = sample_many(worked_examples.commensurate(), {"mean_c": [12.4] * 3}, seed=1)
+    fit = pb.sample(model, seed=1, chains=5)
+    fits = pb.sample_many(worked_examples.commensurate(), {"mean_c": [12.4] * 3}, seed=1)
     np.savez(
         path,
         rate=fit.draws["rate"],
         tau=fits.draws["tau"],
-        unseeded=sample(model, chains=5).seed,
+        unseeded=pb.sample(model, chains=5).seed,
         devices=placement.Placement(5, np.dtype(float)).mesh.size,
     )

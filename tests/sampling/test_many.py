@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from pullback.sampling import batch, sample_many
+from pullback.sampling import batch
 from tests import worked_examples
 from tests.sampling.assertions import assert_moments
 
@@ -21,7 +21,7 @@ def test_each_data_set_gets_its_own_tuning_and_a_bad_one_spoils_no_other(caplog)
     y = centres[:, None] + np.zeros(4)
     y[3, 1], sds[7] = np.nan, -1
     with pytest.warns(pb.SamplingWarning, match=r"2 of 12 data sets \(3, 7\) report failed"):
-        fits = sample_many(MEAN, {"y": y, "sd": sds}, seed=1)
+        fits = pb.sample_many(MEAN, {"y": y, "sd": sds}, seed=1)
     assert fits.draws["mu"].shape == fits.stats["lp"].shape == (12, 4, 1000)
     assert np.flatnonzero(~fits.healthy).tolist() == [3, 7]
     assert np.isnan(fits.draws["mu"][[3, 7]]).all()
@@ -32,13 +32,13 @@ def test_each_data_set_gets_its_own_tuning_and_a_bad_one_spoils_no_other(caplog)
         assert fits[i].diagnostics.least_ess == fits.least_ess[i] > 1500
 
     with jax.log_compiles():
-        again = sample_many(MEAN, {"y": np.ones((12, 4)), "sd": np.ones(12)}, seed=2)
+        again = pb.sample_many(MEAN, {"y": np.ones((12, 4)), "sd": np.ones(12)}, seed=2)
     assert "Compiling" not in caplog.text
     assert len(np.unique(again.draws["mu"][:, :, -1])) == 48
 
 
 def test_a_hierarchical_model_in_a_batch():
-    fits = sample_many(worked_examples.commensurate(), {"mean_c": [12.4, 30, 12.4]}, seed=1)
+    fits = pb.sample_many(worked_examples.commensurate(), {"mean_c": [12.4, 30, 12.4]}, seed=1)
     for i in (0, 2):
         assert_moments(fits.draws["theta_c"][i], 11.859203, 0.587470)
         assert_moments(fits.draws["tau"][i], 3.859078, 2.776987)
@@ -52,7 +52,7 @@ def test_a_member_that_the_batch_does_not_suit_gets_the_full_treatment():
         data={"precision": 1.0},
     )
     with pytest.warns(pb.SamplingWarning):
-        fits = sample_many(model, {"precision": [1, 0, 4]}, seed=1)
+        fits = pb.sample_many(model, {"precision": [1, 0, 4]}, seed=1)
     assert fits.healthy.tolist() == [True, False, True]
     assert fits.problems[1][0].kind == fits[1].problems[0].kind == "improper"
     assert_moments(fits.draws["x"][2], 0, 0.5)
@@ -64,14 +64,16 @@ def test_a_reducer_keeps_memory_flat(monkeypatch):
     def peak(count):
         datasets = {"y": np.arange(count)[:, None] + np.zeros(4), "sd": np.ones(count)}
         tracemalloc.start()
-        fits = sample_many(MEAN, datasets, seed=1, reduce=lambda f: {"mean": f.draws["mu"].mean()})
+        fits = pb.sample_many(
+            MEAN, datasets, seed=1, reduce=lambda f: {"mean": f.draws["mu"].mean()}
+        )
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         np.testing.assert_allclose(fits.reduced["mean"], np.arange(count), atol=0.05)
         assert not fits.draws
         return most
 
-    sample_many(MEAN, {"y": np.zeros((12, 4)), "sd": np.ones(12)}, seed=1)
+    pb.sample_many(MEAN, {"y": np.zeros((12, 4)), "sd": np.ones(12)}, seed=1)
     assert peak(144) < 1.3 * peak(36)
 
 
@@ -87,4 +89,4 @@ def test_a_reducer_keeps_memory_flat(monkeypatch):
 )
 def test_bad_datasets_are_named(datasets, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        sample_many(MEAN, datasets)
+        pb.sample_many(MEAN, datasets)

@@ -93,9 +93,10 @@ def test_a_large_correlation_matrix_starts_unaided(dtype):
         {"factor": pb.LKJCholesky(100, 1)},
         lambda factor: pb.MultivariateNormal(0, scale_tril=factor).log_prob(y).sum(),
     )
-    fit = pb.sample(model, seed=1, chains=2, warmup=30, draws=5, dtype=dtype)
-    assert np.isfinite(fit.stats["lp"]).all()
-    assert fit.stats["acceptance_rate"].mean() > 0.3
+    fit = pb.sample(model, seed=1, chains=2, warmup=0, draws=1, dtype=dtype)
+    # A factor that is numerically singular would put the likelihood far below this.
+    assert (fit.stats["lp"] > -1e4).all()
+    np.testing.assert_allclose((fit.draws["factor"] ** 2).sum(axis=-1), 1, rtol=1e-5)
 
 
 def test_a_direction_on_the_sphere():

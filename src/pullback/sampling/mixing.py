@@ -47,10 +47,10 @@ def _axes(window: Draws) -> np.ndarray:
 
 
 def _moments(window: Draws) -> np.ndarray:
-    """Each axis and its distance from the middle, shaped (series, chain, draw)."""
+    """Each axis and its squared distance from the middle, shaped (series, chain, draw)."""
     # Centring each chain on its own mean keeps separate modes from passing for slow mixing.
     z = _axes(window) - _axes(window).mean(axis=-1, keepdims=True)
-    return np.concatenate([z, np.abs(z)])
+    return np.concatenate([z, z * z])
 
 
 def _decorrelation(series: np.ndarray) -> np.ndarray:

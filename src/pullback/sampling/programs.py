@@ -13,6 +13,7 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
 from pullback.base.arrays import Numbers
+from pullback.base.hoisting import hoist_constants
 from pullback.model import Model
 from pullback.sampling.hierarchy import Conditioning, position, standardise, standardised_names
 from pullback.sampling.kernels import KERNELS, Controls, Own, Report, State
@@ -83,6 +84,9 @@ def _advance(
     @jax.jit  # So that the model is traced once, however often the kernel calls it.
     def log_density(z: Array) -> Array:
         return position(model, coordinates.conditioning, coordinates.metric(z)).log_density
+
+    if method == "nuts":
+        log_density = hoist_constants(log_density, widths[0])  # type: ignore[assignment]
 
     def transition(key_data: Array, widths: Array, draw: Draws, i: Array) -> Draws:
         iteration = first + i

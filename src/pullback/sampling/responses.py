@@ -7,16 +7,17 @@ import math
 import numpy as np
 
 from pullback.sampling import mixing, strays
-from pullback.sampling.kernels import MAX_STEPS, State
+from pullback.sampling.kernels import MAX_STEPS, Report, State
 from pullback.sampling.programs import Draws
 from pullback.sampling.warmup import MOST_STEP_CUTS, RESPONSE_WINDOW, Warmup
 
 _MOST_EXTENSIONS = 5
 _MOST_REJECTED_RUNS = 4
 _MOST_THINNING = 8
+_DRAWS_PER_DIVERGENCE = 20_000  # A run that diverges this often is made again.
 # Draws per effective draw: when to try longer trajectories, when to try NUTS, what thinning aims
 # for, and when a finished run falls short (4,000 draws then give an ESS of 500).
-_SLOW, _VERY_SLOW, _AIMED_TIME, TOO_SLOW = 3.5, 10.0, 4.0, 8.0
+_SLOW, _VERY_SLOW, _AIMED_TIME, TOO_SLOW = 3.5, 10.0, 2.5, 8.0
 _NUTS_OVERHEAD = 1.5  # A NUTS step's cost, in HMC steps.
 
 
@@ -24,14 +25,18 @@ class ResponsiveWarmup(Warmup):
     _rejected_runs = 0
     _thinning = 1.0  # Beyond what the method needs.
 
-    def reject_diverged_run(self) -> bool:
+    def reject_unsafe_run(self, report: Report, done: int) -> bool:
         """Turn a sampling run that diverged into warm-up, if smaller steps are left to try."""
+        # Where steps have had to be cut, a near miss means that a tail is being turned away from.
+        failures = report.near_misses if self.step_cuts else report.diverging
+        if np.count_nonzero(failures[:, :done]) < failures.size / _DRAWS_PER_DIVERGENCE:
+            return False
         if not self._may_reject() or self.method == "metropolis":
             return False
         if self.step_cuts >= MOST_STEP_CUTS or self._steps_per_draw() > MAX_STEPS / 2:
             return False
         self._cut_step_size()
-        return self._reject("diverged")
+        return self._reject("diverged, or nearly")
 
     def reject_slow_run(self, time: float) -> bool:
         """The same for a run that took ``time`` draws for each effective one."""
@@ -109,7 +114,8 @@ class ResponsiveWarmup(Warmup):
                 break
             self.length = self.length * 2
             trial_time, trial_cost = self._measure_mixing()
-            if not trial_cost < 1.2 * cost:
+            # Long trajectories also reach far tails, which this measure hardly sees.
+            if not trial_cost < 1.6 * cost:
                 self.length = self.length / 2
                 break
             time, cost = trial_time, trial_cost

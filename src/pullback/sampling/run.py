@@ -17,9 +17,6 @@ from pullback.sampling.settings import Settings
 from pullback.sampling.starts import start
 from pullback.sampling.target import Target
 
-# A run is made again with smaller steps if it diverges at least this often.
-_DRAWS_PER_DIVERGENCE = 20_000
-
 
 def require_sampleable(model: object) -> None:
     if not isinstance(model, Model):
@@ -34,11 +31,9 @@ def run(model: Model, settings: Settings, init: Init, bar: tqdm) -> Fit:
     recording = Recording(chains, settings.draws)
     warmup = ResponsiveWarmup(chains, settings, rng)
     warmup.run()
-    too_many = settings.chains * settings.draws / _DRAWS_PER_DIVERGENCE
     while True:
         for done in recording.fill(warmup.plan()):
-            diverged = np.count_nonzero(recording.report.diverging[:, :done])
-            if diverged >= too_many and warmup.reject_diverged_run():
+            if warmup.reject_unsafe_run(recording.report, done):
                 break
         else:
             fit = Fit(

@@ -224,8 +224,8 @@ class Warmup:
             self._cut_step_size(unsafe)
             window = self._observe()
             rate = np.where(unsafe, near_miss_rate(window), 0)
-            # Trajectories that fail as often with a fifth of the step have left the support.
-            futile = (cuts == 3) & (rate > np.maximum(0.02, first_rate / 2))
+            # Trajectories that fail almost as often with a fifth of the step have left the support.
+            futile = (cuts == 3) & (rate > np.maximum(0.02, first_rate / 3))
             self.step_size = np.where(futile, first_step_size, self.step_size)
             self.step_cuts = np.where(futile, MOST_STEP_CUTS, self.step_cuts)
             rate = np.where(futile, 0, rate)
