@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import pullback as pb
 from tests import worked_examples
+from tests.modes.models import truncated_prior
 
 pytestmark = pytest.mark.filterwarnings("error::pullback.ConvergenceWarning")
 
@@ -43,6 +44,7 @@ def loudly(model, status, scale="constrained", **options):
         (worked_examples.event_rate(), {"rate": 0.5}, {"rate": 8 / 14}),
         (worked_examples.event_rate(reference=40.0), {"rate": 0.5}, {"rate": 8 / 14}),
         (worked_examples.one_arm(), {"p": 2 / 3}, {"p": 9 / 14}),
+        (truncated_prior(), {"p": 0.571429}, {"p": 0.517147}),
         (worked_examples.two_arms(), {"p": [7 / 20, 3 / 20]}, {"p": [8 / 22, 4 / 22]}),
         (
             worked_examples.commensurate(),

@@ -9,6 +9,7 @@ from scipy import special
 
 import pullback as pb
 from tests import worked_examples
+from tests.modes.models import truncated_prior
 
 pytestmark = pytest.mark.filterwarnings("error::pullback.ConvergenceWarning")
 
@@ -32,6 +33,14 @@ def test_event_rate(reference):
     evidence = 9 * 11**6 * 7 / 14**8
     result = pb.integrate(worked_examples.event_rate(reference))
     assert_errors_hold(result, math.log(evidence), rate=(8 / 14, 8**0.5 / 14))
+
+
+def test_truncated_prior():
+    result = pb.integrate(truncated_prior())
+    assert moments(result, "p") == pytest.approx((0.516667, 0.057286), abs=1e-6)
+    mass = np.diff(special.betainc(17, 13, [0.35, 0.6]))[0] / 0.7264343782
+    evidence = math.comb(10, 7) * special.beta(17, 13) / special.beta(10, 10) * mass
+    assert result.log_evidence == pytest.approx(math.log(evidence), abs=1e-7)
 
 
 def test_two_arms():

@@ -16,7 +16,14 @@ from pullback.model.starts import Init
 from pullback.modes.curvature import axis_steps, differenced_hessian
 from pullback.modes.mode import Mode, as_mode
 from pullback.modes.objective import Objective
-from pullback.modes.search import ConvergenceWarning, Optimum, objective_of, search, starting_points
+from pullback.modes.search import (
+    ConvergenceWarning,
+    Optimum,
+    objective_of,
+    require_dimension,
+    search,
+    starting_points,
+)
 
 _MAX_DIMENSION = 4096
 _STEP = 1e-3  # In sds.
@@ -109,11 +116,7 @@ def laplace(
     """
     with working_precision(), np.errstate(all="ignore"):
         objective = objective_of(model, jacobian=True)
-        if model.dimension > _MAX_DIMENSION:
-            raise ValueError(
-                f"The model has {model.dimension} dimensions, and laplace forms a full covariance "
-                f"matrix for at most {_MAX_DIMENSION}. Use pb.sample or pb.find_map."
-            )
+        require_dimension(model, _MAX_DIMENSION, "laplace", "pb.sample or pb.find_map")
         optima = search(objective, starting_points(objective, init, starts, seed))
         fits = [fit_gaussian(objective, optimum) for optimum in optima]
         index = next((i for i, each in enumerate(optima) if each.verdict.status == "converged"), 0)

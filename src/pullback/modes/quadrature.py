@@ -18,7 +18,13 @@ from pullback.modes.descent import Point
 from pullback.modes.gaussian import Gaussian, fit_gaussian
 from pullback.modes.grid import STRETCH, Estimate, Grid, estimate, quantities, summits
 from pullback.modes.objective import Objective
-from pullback.modes.search import ConvergenceWarning, objective_of, search, starting_points
+from pullback.modes.search import (
+    ConvergenceWarning,
+    objective_of,
+    require_dimension,
+    search,
+    starting_points,
+)
 
 _MAX_DIMENSION = 3
 _SPACING, _EXTENT = 0.25, 4.5
@@ -77,11 +83,7 @@ def integrate(
     require(1e-13 <= tolerance <= 0.1, "tolerance", tolerance, "between 1e-13 and 0.1")
     with working_precision(), np.errstate(all="ignore"):
         objective = objective_of(model, jacobian=True)
-        if model.dimension > _MAX_DIMENSION:
-            raise ValueError(
-                f"The model has {model.dimension} dimensions, and integrate handles at most "
-                f"{_MAX_DIMENSION}. Use pb.sample, or pb.laplace for the evidence."
-            )
+        require_dimension(model, _MAX_DIMENSION, "integrate", "pb.sample or pb.laplace")
         peaks = _find_peaks(objective, init, tolerance)
         grid = _first_grid(peaks)
         if grid.size > max_points:

@@ -32,6 +32,14 @@ class Optimum(NamedTuple):
     starts: int
 
 
+def require_dimension(model: Model, limit: int, caller: str, instead: str) -> None:
+    if model.dimension > limit:
+        raise ValueError(
+            f"The model has {model.dimension} dimensions, and {caller} handles at most {limit}. "
+            f"Use {instead}."
+        )
+
+
 def objective_of(model: Model, jacobian: bool) -> Objective:
     if not isinstance(model, Model):
         raise TypeError(f"model must be a pb.Model, not {model!r}.")
