@@ -47,10 +47,13 @@ from pullback.distributions import (
     Poisson,
     StudentT,
     Transformed,
+    Truncated,
     Uniform,
+    Univariate,
     Weibull,
 )
 from pullback.model import Model
+from pullback.special import Tails
 
 if TYPE_CHECKING:
     from pullback.checks import (
@@ -79,6 +82,7 @@ _LAZY = {
     "CheckError": "checks",
     "ConvergenceWarning": "modes",
     "Fit": "results",
+    "Fits": "results",
     "Integral": "modes",
     "LaplaceFit": "modes",
     "Mode": "modes",
@@ -93,7 +97,6 @@ _LAZY = {
     "laplace": "modes",
     "sample": "sampling",
     "sample_many": "sampling",
-    "Fits": "results",
 }
 
 __all__ = [
@@ -132,8 +135,11 @@ __all__ = [
     "Report",
     "SamplingWarning",
     "StudentT",
+    "Tails",
     "Transformed",
+    "Truncated",
     "Uniform",
+    "Univariate",
     "Weibull",
     "affine",
     "bijector",

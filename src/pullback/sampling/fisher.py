@@ -17,7 +17,7 @@ _PLENTY = 12
 # With fewer, a direction is kept if fresh points show it this much wider or narrower than 1,
 # beyond their own noise. Each one costs time at every step.
 _WORTHWHILE_STRETCH = 1.15
-_MOST_POINTS_IN_SPAN = 192
+_MOST_POINTS_IN_SPAN, _MOST_VALUES_IN_SPAN = 192, 2**19
 # Pulls directions that the points do not span towards the diagonal metric.
 _RIDGE = 1e-9
 
@@ -111,7 +111,7 @@ def _widths(
 def _principal_directions(x: np.ndarray, g: np.ndarray) -> np.ndarray:
     """`_solve_riccati`, within the span of the points where that is smaller."""
     count, dimension = x.shape[-2:]
-    spanning = min(count, _MOST_POINTS_IN_SPAN)
+    spanning = min(count, _MOST_POINTS_IN_SPAN, max(16, _MOST_VALUES_IN_SPAN // dimension))
     if dimension <= max(2 * spanning, DENSE_UP_TO):
         return _solve_riccati(_centred(x), _centred(g))
     keep = np.linspace(0, count - 1, spanning).astype(int)

@@ -186,7 +186,7 @@ def _metropolis(
     new, info = random_walk.build_rmh()(key, current, recorded_log_density, propose)
     # Rejecting a NaN in silence would cut that region out of the posterior.
     is_nan = jnp.isnan(proposed[0])
-    return State(*new, state.gradient), Report(
+    return State(new.position, new.logdensity, state.gradient), Report(
         new.logdensity, 0, info.acceptance_rate, step_size, 0, 1, is_nan, 0
     )
 

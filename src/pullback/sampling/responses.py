@@ -18,6 +18,7 @@ _DRAWS_PER_DIVERGENCE = 20_000  # A run that diverges this often is made again.
 # Draws per effective draw: when to try longer trajectories, when to try NUTS, what thinning aims
 # for, and when a finished run falls short (4,000 draws then give an ESS of 500).
 _SLOW, _VERY_SLOW, _AIMED_TIME, TOO_SLOW = 3.5, 10.0, 2.5, 8.0
+_FAR_FROM_ROUND = math.pi  # A length that only a curved posterior needs, once whitened.
 _NUTS_OVERHEAD = 1.5  # A NUTS step's cost, in HMC steps.
 
 
@@ -106,7 +107,7 @@ class ResponsiveWarmup(Warmup):
             return
         is_short = draws < RESPONSE_WINDOW
         estimate = mixing.rough_autocorrelation_time if is_short else mixing.autocorrelation_time
-        if not estimate(window) > _SLOW:
+        if not (estimate(window) > _SLOW or self.length > _FAR_FROM_ROUND):
             return
         time, cost = self._measure_mixing()
         while self.method == "hmc" and time > _SLOW and self._can_afford(2):

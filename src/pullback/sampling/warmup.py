@@ -123,7 +123,7 @@ class Warmup:
 
     def _window(self, plan: Plan, size: int) -> Draws:
         self.spent += size
-        self.chains.bar.total = max(self.chains.bar.total, self.spent)
+        self.chains.bar.total = max(self.chains.bar.total or 0, self.spent)
         window = self.chains.window(plan, size)
         self.strays = strays.find_strays(window)
         return window

@@ -1,4 +1,4 @@
-"""The entry point."""
+"""Fitting one model to one data set."""
 
 from __future__ import annotations
 
