@@ -24,6 +24,8 @@ _GOLDEN = np.uint32(2654435769)
 _ACCUMULATED = ("n_steps", "diverging", "near_misses")
 # The iterations over which a chain's adaptation gain halves.
 _GAIN_HALF_LIFE = 8
+# Level 1 compiles a quarter faster and runs as fast. Wide vectors speed up exp and log.
+_CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
 
 
 class Coordinates(NamedTuple):
@@ -206,7 +208,9 @@ class Programs:
         self.get = functools.cache(functools.partial(_build, jax.tree.structure(model)))
 
 
-def _build(structure: Any, name: str, many: bool, mesh: Mesh | None, **options: Any) -> Any:
+def _build(
+    structure: Any, name: str, many: bool, mesh: Mesh | None, on_cpu: bool, **options: Any
+) -> Any:
     program = functools.partial(_on_leaves(_PROGRAMS[name][0], structure), **options)
     split = split_arguments(name, many=many)
     if many:
@@ -216,7 +220,7 @@ def _build(structure: Any, name: str, many: bool, mesh: Mesh | None, **options: 
         rows = PartitionSpec(mesh.axis_names)
         specs = tuple(rows if each else PartitionSpec() for each in split)
         program = jax.shard_map(program, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)  # type: ignore[assignment]
-    return jax.jit(program)
+    return jax.jit(program, compiler_options=_CPU_OPTIONS if on_cpu else None)
 
 
 def _output_shapes(model: Model) -> dict[str, jax.ShapeDtypeStruct]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from pullback.model import Model
 from pullback.sampling.hierarchy import Conditioning
-from pullback.sampling.placement import Placement, Share
+from pullback.sampling.placement import Placement, Share, platform
 from pullback.sampling.programs import Inspection, programs_for, split_arguments
 from pullback.sampling.settings import Settings
 
@@ -41,6 +41,7 @@ class Target:
             self.non_centred = np.zeros((*self.leading, 2, model.dimension), self.dtype)
 
         self.placement = Placement(len(datasets) or settings.chains, self.dtype)
+        self._on_cpu = platform() == "cpu"
         self._width = settings.chains if datasets else self.placement.width
         values = self.placement.width * (settings.chains if datasets else 1) * model.dimension
         self.capacity = max(1, min(_MOST_ROWS, _MOST_VALUES // values))
@@ -62,7 +63,9 @@ class Target:
 
     def call(self, name: str, index: int, *args: Any, **options: Any) -> Any:
         """Run a program on one share, with arguments that `place` has put there."""
-        program = self.programs.get(name, bool(self.leading), self.placement.mesh, **options)
+        program = self.programs.get(
+            name, bool(self.leading), self.placement.mesh, self._on_cpu, **options
+        )
         return program(*self._data[index], *args)
 
     def place(self, name: str, share: Share, *args: Any) -> list[Any]:
@@ -103,7 +106,9 @@ class Target:
         if not self.leading:
             # A few points of one model are not worth dividing.
             data = self._data[0] if self.placement.mesh is None else (self._shared, self._own)
-            program = self.programs.get("inspect", False, None, differentiate=self.has_gradient)
+            program = self.programs.get(
+                "inspect", False, None, self._on_cpu, differentiate=self.has_gradient
+            )
             return np.asarray(program(*data, *args))
         parts = {}
 
