@@ -37,13 +37,34 @@ def study(name: str, target: HardTarget, seeds: range) -> str:
     )
 
 
+def with_many_chains(folder: Path) -> str:
+    """Whether chains caught in a funnel spoil the pooled tuning or the estimates."""
+    model = MODELS["irt_2pl"](load_data(folder, "irt_2pl"))
+
+    def describe(fits: list[pb.Fit]) -> str:
+        per_draw = np.median([f.diagnostics.least_ess / f.stats["lp"].size for f in fits])
+        per_transition = np.median(
+            [
+                f.diagnostics.least_ess / f.stats["lp"].size / f.tuning.transitions_per_draw
+                for f in fits
+            ]
+        )
+        kinds = sorted({problem.kind for fit in fits for problem in fit.problems})
+        return f"{per_draw:.2f} ESS a draw, {per_transition:.2f} a transition, problems {kinds}"
+
+    few = [pb.sample(model, seed=seed, chains=4, progress=False) for seed in range(1, 6)]
+    many = pb.sample(model, seed=1, chains=1024, draws=200, progress=False)
+    return f"irt_2pl: 4 chains {describe(few)}; 1,024 chains {describe([many])}"
+
+
 def main() -> None:
     names = [*SOLVABLE, *REFERENCES, *DEFEATING]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("posteriordb", type=Path, help="a checkout of stan-dev/posteriordb")
-    parser.add_argument("--targets", nargs="+", choices=names, default=names)
+    parser.add_argument("--targets", nargs="*", choices=names, default=names)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=1)
+    parser.add_argument("--many-chains", action="store_true", help="add irt_2pl at 1,024 chains")
     args = parser.parse_args()
     warnings.simplefilter("ignore", pb.SamplingWarning)  # Counted in the table.
     print(
@@ -54,6 +75,8 @@ def main() -> None:
     seeds = range(args.first_seed, args.first_seed + args.seeds)
     for name in args.targets:
         print(study(name, load(args.posteriordb, name), seeds), flush=True)
+    if args.many_chains:
+        print(with_many_chains(args.posteriordb))
 
 
 if __name__ == "__main__":

@@ -163,3 +163,12 @@ TABLE = np.arange(3.0)
 def test_mistakes_are_named(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build()
+
+
+def test_tuples_are_shapes_or_separate_entries():
+    model = pb.Model(
+        {"x": lambda data: pb.real(data["shape"])},
+        lambda x, data: (x.ravel()[data["pair"][0]] * data["pair"][1]).sum(),
+        data={"shape": (2, 3), "pair": (np.array([1, 5]), np.array([0.5, 2.0]))},
+    )
+    assert model.unconstrained_log_density(np.arange(6.0)) == 10.5

@@ -83,6 +83,7 @@ def test_a_reducer_keeps_memory_flat(monkeypatch):
         ({"yy": np.zeros((2, 4))}, "Did you mean 'y'"),
         ({"y": np.zeros((2, 4)), "sd": np.ones(3)}, "one row for each data set"),
         ({"y": np.zeros(4)}, "exactly one more, leading, axis"),
+        ({"y": [[1, 2], [3]]}, "differ in shape"),
         ([np.zeros(4)], "must be a dict"),
         ({"sd": [-1.0]}, "No data set could be fitted"),
     ],
@@ -90,3 +91,15 @@ def test_a_reducer_keeps_memory_flat(monkeypatch):
 def test_bad_datasets_are_named(datasets, message):
     with pytest.raises((ValueError, TypeError), match=message):
         pb.sample_many(MEAN, datasets)
+
+
+def test_a_masked_value_fails_its_data_set_and_leaves_no_false_result():
+    model = pb.Model(
+        {"mu": pb.real()},
+        lambda mu, data: pb.Normal(mu, 1).log_prob(data["y"]).sum(),
+        derived=lambda mu: {"high": mu > 10},
+        data={"y": np.zeros(2)},
+    )
+    with pytest.warns(pb.SamplingWarning, match="failed"):
+        fits = pb.sample_many(model, {"y": np.ma.masked_equal([[50, 50], [50, -9]], -9)}, seed=1)
+    np.testing.assert_equal(fits.draws["high"].mean(axis=(1, 2)), [1, np.nan])

@@ -115,7 +115,9 @@ SCALES = pb.Model(
 
 @pytest.mark.parametrize("method", ["auto", "metropolis"])
 @pytest.mark.parametrize("at_mode", [False, True])
-@pytest.mark.parametrize(("loc", "scale"), [([1e5, 0], [2.5e4, 1e-3]), ([3, -1e9], [1e-9, 1e7])])
+@pytest.mark.parametrize(
+    ("loc", "scale"), [([1e5, 0], [2.5e4, 1e-3]), ([3, -1e9], [1e-9, 1e7]), ([1e6, 0], [1, 1])]
+)
 def test_very_different_scales(loc, scale, at_mode, method):
     model = SCALES.with_data({"loc": loc, "scale": scale})
     fit = pb.sample(model, seed=1, init={"x": loc} if at_mode else None, method=method)
@@ -147,11 +149,13 @@ def test_a_density_with_no_gradient_turns_to_metropolis():
 
     call = functools.partial(jax.pure_callback, on_host, vmap_method="expand_dims")
     model = pb.Model({"x": pb.real()}, lambda x: call(jax.ShapeDtypeStruct((), np.float32), x))
-    fit = pb.sample(model, seed=1, draws=600)
+    with pytest.raises(ValueError, match=r"rounds to float32.*jax_enable_x64"):
+        pb.sample(model)
+    fit = pb.sample(model, seed=1, draws=600, dtype=np.float32)
     assert (fit.tuning.method, fit.num_gradients) == ("metropolis", 0)
     assert_moments(fit.draws["x"], 2, 2**0.5)
     with pytest.raises(ValueError, match=r'cannot differentiate.*method="metropolis"'):
-        pb.sample(model, method="hmc")
+        pb.sample(model, method="hmc", dtype=np.float32)
 
 
 def test_many_short_chains_are_judged_by_nested_r_hat():

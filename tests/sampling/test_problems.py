@@ -40,7 +40,8 @@ def test_a_wall_is_reported_without_shrinking_the_step_for_nothing():
     problems, fit = sample_with_problems(model)
     assert set(problems) == {"divergences"}
     assert (fit.draws["x"] > 0).all()
-    assert fit.num_gradients < 100_000
+    assert fit.stats["n_steps"].mean() / fit.tuning.transitions_per_draw < 20
+    assert fit.tuning.events[-1].startswith("Kept the step size")
 
 
 def test_float32_that_is_too_coarse():
@@ -62,3 +63,23 @@ def test_nan_in_a_derived_quantity_keeps_the_run():
     problems, fit = sample_with_problems(model)
     assert {kind: problem.names for kind, problem in problems.items()} == {"non_finite": ("root",)}
     assert np.isfinite(fit.draws["x"]).all()
+
+
+def test_infinite_mass_that_no_chain_finds():
+    counts = np.random.default_rng(0).negative_binomial(2, 0.3, 60)
+
+    def model(concentration):
+        return pb.Model(
+            {"mu": pb.positive(), "k": concentration},
+            lambda mu, k: pb.NegativeBinomial(mean=mu, concentration=k).log_prob(counts).sum(),
+        )
+
+    problems, _ = sample_with_problems(model(pb.positive()))
+    assert {kind: problem.names for kind, problem in problems.items()} == {"improper": ("k",)}
+    assert not pb.sample(model(pb.interval(0, 50)), seed=1).problems
+
+
+def test_a_free_parameter_with_one_value_is_not_taken_for_a_constant():
+    model = pb.Model({"x": pb.Transformed(pb.Normal(0, 1), pb.affine(1, 1e-30))})
+    problems, _ = sample_with_problems(model)
+    assert problems["frozen"].names == ("x",)

@@ -53,6 +53,14 @@ def as_count(value: Any, name: str, minimum: int = 1) -> int:
     return operator.index(value)
 
 
+def as_seed(seed: Any) -> int:
+    """An int, from an int or a JAX key of either style."""
+    is_key = isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key)
+    if is_key or (isinstance(seed, jax.Array) and seed.shape == (2,)):
+        return int(jax.random.bits(seed, dtype=np.uint32))
+    return as_count(seed, "seed", minimum=0)
+
+
 def as_shape(shape: ShapeLike) -> Shape:
     sizes = shape if isinstance(shape, Sequence) else (shape,)
     return tuple(as_count(size, "each size in a shape", minimum=0) for size in sizes)

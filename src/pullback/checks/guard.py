@@ -6,7 +6,6 @@ import functools
 import hashlib
 import warnings
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 import numpy as np
@@ -19,6 +18,7 @@ from pullback.checks.points import random_points
 from pullback.checks.probe import Programs, TooLargeError
 from pullback.checks.report import CheckError, Report
 from pullback.model import Model
+from pullback.model.cache import per_signature
 from pullback.model.functions import UserFunction
 
 
@@ -41,10 +41,7 @@ def require_right_log_dets(model: Model) -> None:
     can reach it. Results are remembered. New data are checked again, with nothing compiled, only
     if the map is built by a function, since the data could then change it.
     """
-    entry = _cache_entry(model.signature)
-    if not entry:
-        entry.append(_find_suspects(model))
-    for suspect in entry[0]:
+    for suspect in _find_suspects(model):
         digest = _digest(model) if suspect.needs else b""
         report = suspect.reports.get(digest)
         if report is None:
@@ -56,17 +53,13 @@ def require_right_log_dets(model: Model) -> None:
             warnings.warn(f"{report}\nIts log_det is being used unchecked.", stacklevel=3)
 
 
-@functools.lru_cache(maxsize=16)
-def _cache_entry(signature: tuple[Any, ...]) -> list[list[_Suspect]]:
-    return []
-
-
 def _is_hand_written(part: Bijector) -> bool:
     if isinstance(part, Custom):
         return part.log_det_fn is not None
     return not type(part).__module__.startswith("pullback.")
 
 
+@per_signature
 def _find_suspects(model: Model) -> list[_Suspect]:
     suspects = []
 

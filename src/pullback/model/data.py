@@ -16,7 +16,7 @@ from pullback.model.functions import suggestion
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class _Static:
-    value: int | bool | str | tuple[str, ...]
+    value: int | bool | str | tuple[int | str, ...]
     kind: type  # So that 1 and True compile apart.
 
 
@@ -31,9 +31,12 @@ def pack(data: Any, path: str = "data") -> Any:
     if hasattr(data, "_fields"):
         return type(data)(**pack(data._asdict(), path))
     if isinstance(data, list | tuple):
-        if data and all(isinstance(item, str) for item in data):
+        # A list of numbers is an array. A tuple is a shape, or holds separate entries.
+        static = str | int if isinstance(data, tuple) else str
+        if data and all(isinstance(item, static) for item in data):
             return _Static(tuple(data), tuple)
-        if any(isinstance(item, Mapping) for item in data) or _is_ragged(data):
+        separate = isinstance(data, tuple) and not all(map(np.isscalar, data))
+        if separate or any(isinstance(item, Mapping) for item in data) or _is_ragged(data):
             return type(data)(pack(item, f"{path}[{i}]") for i, item in enumerate(data))
         if not is_known(data):
             return as_float(data)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pullback.base.arrays import as_count, show
+from pullback.base.arrays import as_count, as_seed, show
 from pullback.base.precision import working_precision
 from pullback.model import Model
 from pullback.model.starts import Init
@@ -90,7 +90,7 @@ class LaplaceFit:
 
     def sample(self, seed: int, draws: int) -> dict[str, np.ndarray]:
         """Draws on the natural scale, shaped ``(draw, ...)``, derived quantities included."""
-        rng = np.random.default_rng(as_count(seed, "seed", minimum=0))
+        rng = np.random.default_rng(as_seed(seed))
         z = rng.standard_normal((as_count(draws, "draws"), self.mean.size))
         with working_precision():
             objective = Objective(self._model, jacobian=True)

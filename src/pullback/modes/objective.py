@@ -16,6 +16,7 @@ from pullback.base.batches import in_batches
 from pullback.base.precision import working_precision
 from pullback.bijectors.vectors import UnitVector
 from pullback.model import Model
+from pullback.model.cache import per_signature
 from pullback.modes.descent import Descent, Point, follow, lbfgs
 
 # Elements of u in one call, and of u and the data in one vectorised step within it.
@@ -85,19 +86,14 @@ def _describe(model: Model, u: Array) -> Description:
     )
 
 
-@functools.lru_cache(maxsize=16)
-def _cache_entry(signature: tuple[Any, ...]) -> list[_Programs]:
-    return []
+_programs_for = per_signature(_Programs)
 
 
 class Objective:
     """Takes and gives NumPy arrays. Build and use it inside `working_precision`."""
 
     def __init__(self, model: Model, jacobian: bool) -> None:
-        entry = _cache_entry(model.signature)
-        if not entry:
-            entry.append(_Programs(model))
-        self.model, self.jacobian, self._programs = model, jacobian, entry[0]
+        self.model, self.jacobian, self._programs = model, jacobian, _programs_for(model)
         self._leaves, self._jacobian = jax.device_put((jax.tree.leaves(model), np.bool_(jacobian)))
 
     def at(self, u: np.ndarray) -> Point:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pullback.base.arrays import as_count
+from pullback.base.arrays import as_count, as_seed
 from pullback.base.threads import in_parallel
 from pullback.checks import require_right_log_dets
 from pullback.model import Model
@@ -78,7 +78,7 @@ def starting_points(objective: Objective, init: Init, starts: int | None, seed: 
         points[:] = map(objective.at, rows)
         return np.array([point.is_finite() for point in points])
 
-    rng = np.random.default_rng(as_count(seed, "seed", minimum=0))
+    rng = np.random.default_rng(as_seed(seed))
     find_starts(objective.model, init, as_count(starts, "starts"), rng, is_usable)
     # An init that gives every parameter is one start, however many were asked for.
     return list({point.u.tobytes(): point for point in points}.values())

@@ -17,7 +17,8 @@ class Fits:
     """One fit for each data set: ``fits[i]`` is a `Fit`, unless a reducer was given.
 
     Attributes:
-        draws: Shaped (dataset, chain, draw, ...). NaN for a data set that failed.
+        draws: Shaped (dataset, chain, draw, ...). If a data set failed, its draws are NaN,
+            and so all are floats.
         stats: Shaped (dataset, chain, draw).
         reduced: What the reducer returned, stacked over data sets, in place of draws and stats.
         problems: For each data set, why its fit cannot be trusted.

@@ -22,7 +22,7 @@ from pullback.sampling.draws import Recording
 from pullback.sampling.kernels import State
 from pullback.sampling.metric import DENSE_UP_TO
 from pullback.sampling.placement import parallelism, platform
-from pullback.sampling.probes import heavy_tails
+from pullback.sampling.probes import level_tails, unseen_problems
 from pullback.sampling.programs import programs_for
 from pullback.sampling.progress import progress_bar
 from pullback.sampling.responses import TOO_SLOW
@@ -50,7 +50,7 @@ def batch_size(model: Model, settings: Settings, count: int) -> int:
     heavy = on_cpu and sum(leaf.size for leaf in jax.tree.leaves(model)) > _MOST_DATA_ON_CPU
     if heavy or model.dimension > DENSE_UP_TO or settings.method in ("nuts", "metropolis"):
         return 1
-    per_draw = 8 + sum(x.size for x in programs_for(model, settings.dtype).outputs.values())
+    per_draw = 8 + sum(x.size for x in programs_for(model).outputs.values())
     chains = parallelism() * (_CHAINS_PER_CORE if on_cpu else _CHAINS_PER_ACCELERATOR)
     most = max(1, min(chains, _MOST_VALUES // (per_draw * settings.draws)) // settings.chains)
     return -(-count // -(-count // most))
@@ -99,6 +99,7 @@ def _sample_together(
     for _ in recording.fill(warmup.plan()):
         pass
     stats, tail_weights = recording.stats(warmup.plan()), recording.tail_weights()
+    level = level_tails(chains)
     diagnostics = _diagnose_each(recording.draws, settings.superchains)
 
     def fit_of(i: int) -> Fit | None:
@@ -114,8 +115,8 @@ def _sample_together(
         vars(fit)["diagnostics"] = diagnostics[i]
         # Too few draws is the caller's choice, and no reason to try again.
         kinds = {problem.kind for problem in fit.problems} - {"low_ess", "non_finite"}
-        troubled = kinds or slowness(fit) > TOO_SLOW or heavy_tails(fit, model, tail_weights[i])
-        return None if troubled else fit
+        unseen = unseen_problems(fit, model, level[i], tail_weights[i])
+        return None if kinds or unseen or slowness(fit) > TOO_SLOW else fit
 
     return [fit_of(i) for i in range(len(members))]
 

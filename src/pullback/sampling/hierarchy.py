@@ -106,21 +106,23 @@ def _form_of(model: Model, name: str, prior: Declaration) -> type | None:
     return None
 
 
-def standardised_names(model: Model) -> tuple[str, ...]:
-    """The parameters whose ``v`` differs from ``u``."""
-    names = []
+def classify(model: Model) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The parameters whose ``v`` differs from ``u``, and those with no declared prior."""
+    standardised, without_prior = [], []
 
     def trace(model: Model) -> None:
         def visit(name: str, prior: Declaration) -> Array:
             if _form_of(model, name, prior):
-                names.append(name)
+                standardised.append(name)
+            if not isinstance(prior, Distribution):
+                without_prior.append(name)
             return jnp.zeros(shapes[name])
 
         model.definition.walk(model.data, visit)
 
     shapes = {slot.name: slot.shape for slot in model.slots}
     jax.eval_shape(trace, model)
-    return tuple(names)
+    return tuple(standardised), tuple(without_prior)
 
 
 def position(

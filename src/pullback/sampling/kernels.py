@@ -176,7 +176,9 @@ def _metropolis(
     proposed = []
 
     def propose(key: Array, position: Array) -> Array:
-        return position + step_size * jax.random.normal(key, position.shape, position.dtype)
+        return position + step_size * own.widths * jax.random.normal(
+            key, position.shape, position.dtype
+        )
 
     def recorded_log_density(position: Array) -> Array:
         proposed.append(log_density(position))

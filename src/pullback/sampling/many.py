@@ -73,6 +73,11 @@ def sample_many(
             bar.update()
     if all(tuning is None for tuning in fits.tunings):
         raise ValueError(f"No data set could be fitted. For the first: {fits.problems[0][0]}")
+    failed = [tuning is None for tuning in fits.tunings]
+    for name, draws_of in fits.draws.items() if any(failed) else ():
+        # Whole numbers and booleans cannot be NaN, and a 0 would pass for a result.
+        fits.draws[name] = draws_of if draws_of.dtype.kind == "f" else draws_of.astype(float)
+        fits.draws[name][failed] = np.nan
     _warn(fits)
     return fits
 
@@ -82,7 +87,7 @@ def _columns(model: Model, datasets: Any) -> dict[str, np.ndarray]:
         raise TypeError(
             "datasets must be a dict with some of the entries of the model's data dict."
         )
-    columns = {name: np.asarray(column) for name, column in datasets.items()}
+    columns = {name: _rows(name, column) for name, column in datasets.items()}
     sizes = {name: column.shape[:1] for name, column in columns.items()}
     if len(set(sizes.values())) > 1 or next(iter(sizes.values())) in ((), (0,)):
         raise ValueError(
@@ -96,6 +101,16 @@ def _columns(model: Model, datasets: Any) -> dict[str, np.ndarray]:
                 f"shape {np.shape(model.data[name])}. It needs exactly one more, leading, axis."
             )
     return columns
+
+
+def _rows(name: str, column: Any) -> np.ndarray:
+    try:
+        rows = np.ma.asanyarray(column)
+    except ValueError:
+        raise ValueError(
+            f"The rows of datasets[{name!r}] differ in shape. Pad them, and pass a mask entry."
+        ) from None
+    return rows.astype(float).filled(np.nan) if np.ma.is_masked(rows) else rows.data
 
 
 def _fit_each(

@@ -9,6 +9,8 @@ import numpy as np
 
 from pullback.model import Model
 from pullback.results import Fit, Problem
+from pullback.results.diagnostics import MIN_DRAWS
+from pullback.results.elements import Elements
 from pullback.results.problems import ESS_LIMIT
 from pullback.sampling.chains import Chains, Plan
 from pullback.sampling.target import Target
@@ -17,6 +19,10 @@ _POINTS = 400
 _MOST_DIRECTIONS = 16
 # Root mean square over mean absolute value: 1.25 for a normal, 1.57 for Student's t with 3 df.
 _HEAVY_TAIL = 2.0
+_IMPROPER = (
+    "The posterior looks improper: its density does not fall far beyond the draws of {}, so the "
+    "draws mean nothing. Use a proper prior there."
+)
 
 
 def probe(fit: Fit, chains: Chains, plan: Plan) -> list[Problem]:
@@ -32,19 +38,66 @@ def probe(fit: Fit, chains: Chains, plan: Plan) -> list[Problem]:
         return [*_improper(target, u), *_saturated(target, u)]
 
 
-def heavy_tails(fit: Fit, model: Model, tail_weights: np.ndarray) -> list[Problem]:
-    """Tails in the sampler's own coordinates that it enters too rarely for ESS to notice."""
-    if fit.stats["lp"].size < ESS_LIMIT:
+def level_tails(chains: Chains) -> np.ndarray:
+    """Along which axes the density fails to fall, far from the chains, shaped (..., axis).
+
+    Chains can sit in a well-behaved mode and never find the infinite mass beyond it.
+    """
+    target, metric = chains.target, chains.metric
+    level = np.zeros(metric.scale.shape, bool)
+    axes = _axes_without_prior(target)[:_MOST_DIRECTIONS]
+    if axes.size:
+        excess = np.einsum("...rd,...r->...d", metric.basis[..., axes] ** 2, metric.stretch**2 - 1)
+        unit = 100 * np.fmax(metric.scale[..., axes] * np.sqrt(np.abs(1 + excess)), 1)
+        rays = unit[..., None] * np.equal(axes[:, None], np.arange(level.shape[-1]))
+        steps = np.concatenate([distance * rays for distance in (1, 2, 3, -1, -2, -3)], axis=-2)
+        points = chains.state.position[..., :1, :] + steps
+        with np.errstate(all="ignore"):
+            far = target.inspect(points, chains.conditioning, chains.conditioning).log_density
+            far = far.reshape(*target.leading, 2, 3, -1)
+            is_resolved = np.spacing(np.abs(far).astype(target.dtype)) < 0.1
+            holds = (np.diff(far, axis=-2) >= 0).all(axis=-2) & is_resolved.all(axis=-2)
+        level[..., axes] = holds.any(axis=-2)
+    return level
+
+
+def unseen_problems(
+    fit: Fit, model: Model, level: np.ndarray, tail_weights: np.ndarray
+) -> list[Problem]:
+    """What R-hat and ESS do not notice, given `level_tails` and the recording's tail weights."""
+    if level.any():
+        return list(_problem("improper", _owners(model, np.flatnonzero(level)), _IMPROPER))
+    if fit.stats["lp"].size < ESS_LIMIT or any(p.kind == "frozen" for p in fit.problems):
         return []
-    return list(
-        _problem(
+    elements, diagnostics = Elements(fit.draws), fit.diagnostics
+    varies = ~np.isnan(diagnostics.r_hat) | ~diagnostics.is_finite
+    is_long = fit.stats["lp"].shape[1] >= MIN_DRAWS
+    return [
+        *_problem(
+            "frozen",
+            (
+                s.name
+                for s in model.slots
+                if is_long and varies[elements.span(s.name)].sum() < s.stop - s.start
+            ),
+            "Free elements of {} have one value in every draw. The posterior there is narrower "
+            "than floating point can hold: rescale the model, or remove the exact constraint.",
+        ),
+        *_problem(
             "heavy_tails",
             _owners(model, np.flatnonzero(tail_weights > _HEAVY_TAIL)),
             "The tails of {} are so heavy that a mean or sd may not exist, and that chains explore "
             "them unreliably whatever the ESS says. Use a prior with lighter tails, or sample the "
             "arcsinh: pb.bijector(jnp.sinh, jnp.arcsinh).",
-        )
-    )
+        ),
+    ]
+
+
+def _axes_without_prior(target: Target) -> np.ndarray:
+    """Those of small parameters first: a scale or a shape is the usual suspect."""
+    slots = [s for s in target.model.slots if s.name in target.programs.without_prior]
+    slots.sort(key=lambda slot: slot.stop - slot.start)
+    return np.concatenate([np.arange(0), *(np.arange(s.start, s.stop) for s in slots)])
 
 
 def _owners(model: Model, axes: np.ndarray) -> Iterator[str]:
@@ -59,7 +112,8 @@ def _problem(kind: str, names: Iterable[str], message: str) -> Iterator[Problem]
 def _improper(target: Target, u: np.ndarray) -> Iterator[Problem]:
     """Look far along the widest axes, alone and with the other axes following as they did."""
     centre, ranges = u.mean(axis=0), np.ptp(u, axis=0)
-    axes = np.argsort(-ranges)[:_MOST_DIRECTIONS]
+    axes = _axes_without_prior(target)
+    axes = axes[np.argsort(-ranges[axes])[:_MOST_DIRECTIONS]]
     axes = axes[ranges[axes] > 10]
     if not axes.size:
         return
@@ -72,12 +126,7 @@ def _improper(target: Target, u: np.ndarray) -> Iterator[Problem]:
     when_alone, when_together = stays_level.reshape(2, 2, -1).any(axis=1)
     # An axis that is improper by itself makes any other seem so when it follows.
     is_level = when_alone if when_alone.any() else when_together
-    yield from _problem(
-        "improper",
-        _owners(target.model, axes[is_level]),
-        "The posterior looks improper: its density does not fall far beyond the draws of {}, so "
-        "the draws mean nothing. Use a proper prior there.",
-    )
+    yield from _problem("improper", _owners(target.model, axes[is_level]), _IMPROPER)
 
 
 def _saturated(target: Target, u: np.ndarray) -> Iterator[Problem]:

@@ -15,7 +15,8 @@ from jax.sharding import Mesh, PartitionSpec
 from pullback.base.arrays import Numbers
 from pullback.base.hoisting import hoist_constants
 from pullback.model import Model
-from pullback.sampling.hierarchy import Conditioning, position, standardise, standardised_names
+from pullback.model.cache import per_signature
+from pullback.sampling.hierarchy import Conditioning, classify, position, standardise
 from pullback.sampling.kernels import KERNELS, Controls, Own, Report, State
 from pullback.sampling.metric import Dense, LowRank
 
@@ -203,7 +204,7 @@ class Programs:
     """For one model signature and precision. Each is compiled when it is first called."""
 
     def __init__(self, model: Model) -> None:
-        self.standardised = standardised_names(model)
+        self.standardised, self.without_prior = classify(model)
         self.outputs = _output_shapes(model)
         self.get = functools.cache(functools.partial(_build, jax.tree.structure(model)))
 
@@ -235,14 +236,4 @@ def _output_shapes(model: Model) -> dict[str, jax.ShapeDtypeStruct]:
     return shapes
 
 
-@functools.lru_cache(maxsize=16)
-def _cache_entry(signature: tuple[Any, ...], dtype: np.dtype) -> list[Programs]:
-    return []
-
-
-def programs_for(model: Model, dtype: np.dtype) -> Programs:
-    """The programs of the last few models are kept, without their data."""
-    entry = _cache_entry(model.signature, dtype)
-    if not entry:
-        entry.append(Programs(model))
-    return entry[0]
+programs_for = per_signature(Programs)

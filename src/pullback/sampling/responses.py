@@ -32,7 +32,7 @@ class ResponsiveWarmup(Warmup):
         failures = report.near_misses if self.step_cuts else report.diverging
         if np.count_nonzero(failures[:, :done]) < failures.size / _DRAWS_PER_DIVERGENCE:
             return False
-        if not self._may_reject() or self.method == "metropolis":
+        if not self._may_reject() or self.method == "metropolis" or self.cuts_are_futile:
             return False
         if self.step_cuts >= MOST_STEP_CUTS or self._steps_per_draw() > MAX_STEPS / 2:
             return False

@@ -11,7 +11,7 @@ from pullback.model.starts import Init
 from pullback.results import Fit
 from pullback.sampling.chains import Chains
 from pullback.sampling.draws import Recording
-from pullback.sampling.probes import heavy_tails, probe
+from pullback.sampling.probes import level_tails, probe, unseen_problems
 from pullback.sampling.responses import ResponsiveWarmup
 from pullback.sampling.settings import Settings
 from pullback.sampling.starts import start
@@ -47,7 +47,9 @@ def run(model: Model, settings: Settings, init: Init, bar: tqdm) -> Fit:
             )
             if not warmup.reject_slow_run(slowness(fit)):
                 break
-    found = probe(fit, chains, warmup.plan()) or heavy_tails(fit, model, recording.tail_weights())
+    found = probe(fit, chains, warmup.plan()) or unseen_problems(
+        fit, model, level_tails(chains), recording.tail_weights()
+    )
     fit.model_problems.extend(found)
     return fit
 

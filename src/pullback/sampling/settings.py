@@ -6,10 +6,9 @@ import secrets
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
-import jax
 import numpy as np
 
-from pullback.base.arrays import as_count
+from pullback.base.arrays import as_count, as_seed
 from pullback.sampling.placement import agreed, parallelism, platform
 
 Method: TypeAlias = Literal["auto", "hmc", "nuts", "metropolis"]
@@ -46,7 +45,7 @@ class Settings:
             draws = 200 if many and not on_cpu else 1000
         shares_starts = many and not per_chain and chains % _SUPERCHAINS == 0
         return cls(
-            seed=_as_seed(seed),
+            seed=agreed(secrets.randbits(31)) if seed is None else as_seed(seed),
             chains=chains,
             draws=as_count(draws, "draws"),
             warmup=None if warmup is None else as_count(warmup, "warmup", minimum=0),
@@ -54,16 +53,6 @@ class Settings:
             dtype=_as_dtype(dtype),
             superchains=_SUPERCHAINS if shares_starts else None,
         )
-
-
-def _as_seed(seed: Any) -> int:
-    if seed is None:
-        return agreed(secrets.randbits(31))
-    if isinstance(seed, jax.Array) and (
-        seed.ndim or jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key)
-    ):
-        return int(jax.random.bits(seed, dtype=np.uint32))
-    return as_count(seed, "seed", minimum=0)
 
 
 def _as_dtype(dtype: Any) -> np.dtype:

@@ -32,7 +32,7 @@ class Target:
         varying: Sequence[str] = (),
     ) -> None:
         self.model, self.dtype = model, settings.dtype
-        self.programs = programs_for(model, settings.dtype)
+        self.programs = programs_for(model)
         self.leading = (len(datasets),) if datasets else ()
         self.has_gradient = settings.method != "metropolis"
         self.num_gradients = np.zeros(self.leading, int)

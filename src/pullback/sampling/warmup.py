@@ -51,6 +51,7 @@ class Warmup:
         self.step_size = np.full(leading, 0.5)
         self.length = np.full(leading, _QUARTER_TURN)
         self.step_cuts = np.zeros(leading, int)
+        self.cuts_are_futile = np.zeros(leading, bool)
         self.strays = np.zeros(chains.shape, bool)
         self.spent = 0
         self.budget = _PLANNED + _RESPONSE_BUDGET if settings.warmup is None else settings.warmup
@@ -98,8 +99,10 @@ class Warmup:
 
     def tuning(self, dataset: int | tuple[()] = ()) -> Tuning:
         events = list(self.events)
-        if self.step_cuts[dataset]:
-            events.append(f"Took {self.step_cuts[dataset]} cuts in step size to avoid divergences.")
+        if cuts := self.step_cuts[dataset]:
+            events.append(f"Cut the step size to {_STEP_CUT**cuts:.0%} to avoid divergences.")
+        if self.cuts_are_futile[dataset]:
+            events.append("Kept the step size, since smaller ones did not stop divergences.")
         return Tuning(
             method=self.method,
             warmup=self.spent,
@@ -152,7 +155,7 @@ class Warmup:
 
     def _learn(self, size: int, *, early: bool = False, conditioning: bool = True) -> Draws:
         """Run a window, and fit the coordinates to it."""
-        chains = self.chains
+        chains, old = self.chains, self.chains.metric
         # Long trajectories under a poor metric are wasted.
         plan = self.plan(1.5 if early else 0.6, 4 + self.spent // 2)
         if early:
@@ -171,11 +174,11 @@ class Warmup:
         stiffness = fisher.stiffness(z, gradient)
         v, gradient = chains.metric.unwhiten(z, gradient)
         if not chains.target.has_gradient:
-            chains.metric = fisher.fit_covariance(v, chains.metric)
+            chains.metric = fisher.fit_covariance(v, old)
+            self._give_strays_own_widths(window, old, same_coordinates=True)
             if np.ptp(v, axis=0).all():
                 self.step_size = 2.38 / np.sqrt(self.dimension)  # Best for a unit Gaussian.
             return window
-        old = chains.metric
         conditioning = conditioning and chains.conditioning is not None
         if conditioning:
             v, gradient = recondition(chains, v, gradient, self.rng)
@@ -227,6 +230,7 @@ class Warmup:
             # Trajectories that fail almost as often with a fifth of the step have left the support.
             futile = (cuts == 3) & (rate > np.maximum(0.02, first_rate / 3))
             self.step_size = np.where(futile, first_step_size, self.step_size)
-            self.step_cuts = np.where(futile, MOST_STEP_CUTS, self.step_cuts)
+            self.step_cuts = np.where(futile, 0, self.step_cuts)
+            self.cuts_are_futile = self.cuts_are_futile | futile
             rate = np.where(futile, 0, rate)
         return window
