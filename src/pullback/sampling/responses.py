@@ -8,6 +8,7 @@ import numpy as np
 
 from pullback.sampling import mixing, strays
 from pullback.sampling.kernels import MAX_STEPS, Report, State
+from pullback.sampling.metric import DENSE_UP_TO
 from pullback.sampling.programs import Draws
 from pullback.sampling.warmup import MOST_STEP_CUTS, RESPONSE_WINDOW, Warmup
 
@@ -15,6 +16,7 @@ _MOST_EXTENSIONS = 5
 _MOST_REJECTED_RUNS = 4
 _MOST_THINNING = 8
 _DRAWS_PER_DIVERGENCE = 20_000  # A run that diverges this often is made again.
+_NEAR_MISSES_PER_FAILURE = 3
 # Draws per effective draw: when to try longer trajectories, when to try NUTS, what thinning aims
 # for, and when a finished run falls short (4,000 draws then give an ESS of 500).
 _SLOW, _VERY_SLOW, _AIMED_TIME, TOO_SLOW = 3.5, 10.0, 2.5, 8.0
@@ -28,9 +30,11 @@ class ResponsiveWarmup(Warmup):
 
     def reject_unsafe_run(self, report: Report, done: int) -> bool:
         """Turn a sampling run that diverged into warm-up, if smaller steps are left to try."""
-        # Where steps have had to be cut, a near miss means that a tail is being turned away from.
-        failures = report.near_misses if self.step_cuts else report.diverging
-        if np.count_nonzero(failures[:, :done]) < failures.size / _DRAWS_PER_DIVERGENCE:
+        failures = np.count_nonzero(report.diverging[:, :done])
+        # Where steps have had to be cut, near misses mean that chains are turned back from a tail.
+        if self.step_cuts:
+            failures += np.count_nonzero(report.near_misses[:, :done]) // _NEAR_MISSES_PER_FAILURE
+        if failures < report.diverging.size / _DRAWS_PER_DIVERGENCE:
             return False
         if not self._may_reject() or self.method == "metropolis" or self.cuts_are_futile:
             return False
@@ -107,16 +111,21 @@ class ResponsiveWarmup(Warmup):
             return
         is_short = draws < RESPONSE_WINDOW
         estimate = mixing.rough_autocorrelation_time if is_short else mixing.autocorrelation_time
-        if not (estimate(window) > _SLOW or self.length > _FAR_FROM_ROUND):
+        # The length follows the widest axis, and among very many axes one is wide by chance.
+        is_curved = self.length > _FAR_FROM_ROUND and self.dimension <= DENSE_UP_TO
+        if not (is_curved or estimate(window) > _SLOW):
             return
+        if self.method == "hmc" and is_curved:
+            # Only long trajectories reach a curved posterior's tails, which ESS hardly sees.
+            self.length = self.length * 2
+            self.events.append("Doubled the trajectory length, because the posterior is curved.")
         time, cost = self._measure_mixing()
         while self.method == "hmc" and time > _SLOW and self._can_afford(2):
             if 4 * self._steps_per_draw() > MAX_STEPS:
                 break
             self.length = self.length * 2
             trial_time, trial_cost = self._measure_mixing()
-            # Long trajectories also reach far tails, which this measure hardly sees.
-            if not trial_cost < 1.6 * cost:
+            if not trial_cost < 1.2 * cost:
                 self.length = self.length / 2
                 break
             time, cost = trial_time, trial_cost
