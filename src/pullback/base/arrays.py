@@ -92,7 +92,7 @@ def require(holds: Numbers, name: str, value: Numbers, requirement: str) -> None
     """Raise, showing the first offending element, where ``holds`` is known to be false."""
     if not is_known(holds) or np.all(holds):
         return
-    index = tuple(np.argwhere(~np.asarray(holds))[0])
+    index = tuple(np.argwhere(~np.asarray(holds))[0].tolist())
     element = (
         np.asarray(value)[index] if np.shape(value)[: len(index)] == np.shape(holds) else value
     )

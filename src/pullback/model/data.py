@@ -73,7 +73,7 @@ def updated(packed: Any, new: Any, path: str = "data") -> Any:
 def missing_values(packed: Any) -> list[str]:
     """The first NaN of each entry that has one, such as ``data['y'][3]``."""
     return [
-        element_name(f"data{jax.tree_util.keystr(path)}", np.argwhere(np.isnan(leaf))[0])
+        element_name(f"data{jax.tree_util.keystr(path)}", np.argwhere(np.isnan(leaf))[0].tolist())
         for path, leaf in jax.tree.leaves_with_path(packed)
         if np.isnan(leaf).any()
     ]
