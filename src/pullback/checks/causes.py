@@ -27,7 +27,7 @@ def likely_cause(probe: Probe, readings: Sequence[Reading], has_inverse: bool) -
 
     if (right | np.isnan(claimed)).all() and not right.all():
         return "It is NaN, as the log of a negative derivative is: an absolute value is missing."
-    mistakes = {
+    mistakes: dict[str, np.ndarray | float] = {
         "The log-det is missing: it is 0 everywhere.": 0.0,
         "The log-det is doubled: it is counted twice.": 2 * reference,
         "The sign is flipped, as in the log-det of the inverse map. Give that of forward.": (

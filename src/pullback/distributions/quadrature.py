@@ -81,8 +81,8 @@ def moments_from_quantiles(dist: Univariate) -> Moments:
     dist, one = as_floats(dist, 1.0)
     limits = jnp.finfo(one.dtype)
     # Far enough for heavy tails, while the square of a Cauchy's quantile is still a float.
-    t = np.linspace(-1, 1, _QUANTILE_NODES) * np.arcsinh(-0.4 * np.log(float(limits.tiny)))
-    t = jnp.asarray(t, one.dtype).reshape(-1, *[1] * len(dist.batch_shape))
+    nodes = np.linspace(-1, 1, _QUANTILE_NODES) * np.arcsinh(-0.4 * np.log(float(limits.tiny)))
+    t = jnp.asarray(nodes, one.dtype).reshape(-1, *[1] * len(dist.batch_shape))
     below, above = jax.nn.sigmoid(jnp.sinh(t)), jax.nn.sigmoid(-jnp.sinh(t))
     x, weights = dist._quantile(below, above), below * above * jnp.cosh(t)
     weights /= weights.sum()

@@ -101,7 +101,7 @@ def _one_term(u: jax.Array, model: Model, name: str) -> jax.Array:
 
 
 def _explain_missing_data(model: Model, u: np.ndarray) -> str:
-    spoilt = [repr(name) for name, term in _terms(model, u).items() if np.isnan(term)]
+    spoilt = [repr(name) for name, term in _terms(model, u).items() if jnp.isnan(term)]
     effect = f", which makes the term {', '.join(spoilt)} NaN" if spoilt else ""
     return (
         f"There is a NaN at {', '.join(missing_values(model.packed_data))}{effect}. Drop the "
@@ -113,7 +113,7 @@ def _explain_failure(model: Model, u: np.ndarray, label: str, given: Mapping[str
     faults = [
         f"the term {name!r} is {term}"
         for name, term in _terms(model, u).items()
-        if not np.isfinite(term)
+        if not jnp.isfinite(term)
     ]
     cure = (
         "Check that the data lie in the likelihood's support and that each parameter's declared "
@@ -139,7 +139,7 @@ def _gradient_faults(model: Model, u: np.ndarray) -> list[str]:
     for name in _terms(model, u):
         # One term at a time: in a joint Jacobian, 0 * NaN would blame them all.
         gradient = jax.jit(jax.grad(_one_term), static_argnums=2)(u, model, name)
-        params = [p for p, part in model.split(gradient).items() if not np.isfinite(part).all()]
+        params = [p for p, part in model.split(gradient).items() if not jnp.isfinite(part).all()]
         if params:
             faults.append(
                 f"the term {name!r} has a NaN or infinite gradient in {', '.join(params)}"

@@ -80,7 +80,9 @@ class Fit:
         if not all(0 <= q <= 1 for q in quantiles):
             raise ValueError(f"quantiles is {quantiles}, but each must be between 0 and 1.")
         everything, chosen = Elements(self.draws), Elements({k: self.draws[k] for k in names})
-        rows = np.r_[tuple(everything.span(name) for name in chosen.names)]
+        rows = np.concatenate(
+            [np.arange(len(everything))[everything.span(k)] for k in chosen.names]
+        )
         checks = {name: x[rows] for name, x in diagnostic_columns(self.diagnostics).items()}
         labels = [chosen.label(index) for index in range(len(chosen))]
         return Summary(labels, summarise(chosen, quantiles) | checks, list(map(str, self.problems)))

@@ -49,7 +49,7 @@ def level_tails(chains: Chains) -> np.ndarray:
     if axes.size:
         excess = np.einsum("...rd,...r->...d", metric.basis[..., axes] ** 2, metric.stretch**2 - 1)
         unit = 100 * np.fmax(metric.scale[..., axes] * np.sqrt(np.abs(1 + excess)), 1)
-        rays = unit[..., None] * np.equal(axes[:, None], np.arange(level.shape[-1]))
+        rays = unit[..., None] * np.equal(axes[:, None], np.arange(target.model.dimension))
         steps = np.concatenate([distance * rays for distance in (1, 2, 3, -1, -2, -3)], axis=-2)
         points = chains.state.position[..., :1, :] + steps
         with np.errstate(all="ignore"):

@@ -177,7 +177,7 @@ class Warmup:
             chains.metric = fisher.fit_covariance(v, old)
             self._give_strays_own_widths(window, old, same_coordinates=True)
             if np.ptp(v, axis=0).all():
-                self.step_size = 2.38 / np.sqrt(self.dimension)  # Best for a unit Gaussian.
+                self.step_size = np.array(2.38 / self.dimension**0.5)  # Best for a unit Gaussian.
             return window
         conditioning = conditioning and chains.conditioning is not None
         if conditioning:
