@@ -19,6 +19,7 @@ _POINTS = 400
 _MOST_DIRECTIONS = 16
 # Root mean square over mean absolute value: 1.25 for a normal, 1.57 for Student's t with 3 df.
 _HEAVY_TAIL = 2.0
+_RUNAWAY_LOG_DENSITY = 1e15
 _IMPROPER = (
     "The posterior looks improper: its density does not fall far beyond the draws of {}, so the "
     "draws mean nothing. Use a proper prior there."
@@ -113,6 +114,12 @@ def _improper(target: Target, u: np.ndarray) -> Iterator[Problem]:
     """Look far along the widest axes, alone and with the other axes following as they did."""
     centre, ranges = u.mean(axis=0), np.ptp(u, axis=0)
     axes = _axes_without_prior(target)
+    log_density = target.inspect(u).log_density
+    if axes.size and np.fmin.reduce(log_density) > _RUNAWAY_LOG_DENSITY:
+        # The chains have climbed until rounding stopped them, and left nothing to probe.
+        furthest = axes[[np.abs(u[0, axes]).argmax()]]
+        yield from _problem("improper", _owners(target.model, furthest), _IMPROPER)
+        return
     axes = axes[np.argsort(-ranges[axes])[:_MOST_DIRECTIONS]]
     axes = axes[ranges[axes] > 10]
     if not axes.size:
@@ -122,7 +129,7 @@ def _improper(target: Target, u: np.ndarray) -> Iterator[Problem]:
     together = centred[:, axes].T @ centred / np.sum(centred[:, axes] ** 2, axis=0)[:, None]
     steps = np.stack([alone, -1.0 * alone, together, -together]) * ranges[axes, None]
     far = target.inspect((centre + 8 * steps).reshape(-1, u.shape[1])).log_density
-    stays_level = far >= np.quantile(target.inspect(u).log_density, 0.05)
+    stays_level = far >= np.quantile(log_density, 0.05)
     when_alone, when_together = stays_level.reshape(2, 2, -1).any(axis=1)
     # An axis that is improper by itself makes any other seem so when it follows.
     is_level = when_alone if when_alone.any() else when_together
