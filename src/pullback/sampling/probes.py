@@ -31,6 +31,11 @@ def probe(fit: Fit, chains: Chains, plan: Plan) -> list[Problem]:
     if not {p.kind for p in fit.problems} & {"divergences", "non_finite", "r_hat"}:
         return []
     target = chains.target
+    if fit.stats["lp"].min() > _RUNAWAY_LOG_DENSITY:
+        # The chains have climbed until rounding stopped them, and left nothing to probe.
+        names = target.programs.without_prior or fit.parameters
+        furthest = max(names, key=lambda name: np.abs(fit.draws[name]).max(initial=0))
+        return list(_problem("improper", [furthest], _IMPROPER))
     with np.errstate(all="ignore"):
         window = chains.window(plan, -(-_POINTS // chains.shape[0]))
         z = window.z.reshape(-1, target.model.dimension)[-_POINTS:]
@@ -114,12 +119,6 @@ def _improper(target: Target, u: np.ndarray) -> Iterator[Problem]:
     """Look far along the widest axes, alone and with the other axes following as they did."""
     centre, ranges = u.mean(axis=0), np.ptp(u, axis=0)
     axes = _axes_without_prior(target)
-    log_density = target.inspect(u).log_density
-    if axes.size and np.fmin.reduce(log_density) > _RUNAWAY_LOG_DENSITY:
-        # The chains have climbed until rounding stopped them, and left nothing to probe.
-        furthest = axes[[np.abs(u[0, axes]).argmax()]]
-        yield from _problem("improper", _owners(target.model, furthest), _IMPROPER)
-        return
     axes = axes[np.argsort(-ranges[axes])[:_MOST_DIRECTIONS]]
     axes = axes[ranges[axes] > 10]
     if not axes.size:
@@ -129,7 +128,7 @@ def _improper(target: Target, u: np.ndarray) -> Iterator[Problem]:
     together = centred[:, axes].T @ centred / np.sum(centred[:, axes] ** 2, axis=0)[:, None]
     steps = np.stack([alone, -1.0 * alone, together, -together]) * ranges[axes, None]
     far = target.inspect((centre + 8 * steps).reshape(-1, u.shape[1])).log_density
-    stays_level = far >= np.quantile(log_density, 0.05)
+    stays_level = far >= np.quantile(target.inspect(u).log_density, 0.05)
     when_alone, when_together = stays_level.reshape(2, 2, -1).any(axis=1)
     # An axis that is improper by itself makes any other seem so when it follows.
     is_level = when_alone if when_alone.any() else when_together
