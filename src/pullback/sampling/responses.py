@@ -92,8 +92,8 @@ class ResponsiveWarmup(Warmup):
         for _ in range(_MOST_EXTENSIONS):
             if not self._can_afford(2) or (not self.strays.any() and mixing.have_settled(window)):
                 break
-            self._learn(3 * RESPONSE_WINDOW // 2)
-            window = self._tune_step_size(RESPONSE_WINDOW // 2)
+            self._learn(3 * self.glance // 2)
+            window = self._tune_step_size(self.glance // 2)
         if self.spent > start:
             self.events.append(f"Added {self.spent - start} iterations for the chains to settle.")
         return window
@@ -113,7 +113,8 @@ class ResponsiveWarmup(Warmup):
         estimate = mixing.rough_autocorrelation_time if is_short else mixing.autocorrelation_time
         # The length follows the widest axis, and among very many axes one is wide by chance.
         is_curved = self.length > _FAR_FROM_ROUND and self.dimension <= DENSE_UP_TO
-        if not (is_curved or estimate(window) > _SLOW):
+        # One lag can miss slow mixing, which is likely enough once steps have had to be cut.
+        if not (is_curved or (is_short and self.step_cuts) or estimate(window) > _SLOW):
             return
         if self.method == "hmc" and is_curved:
             # Only long trajectories reach a curved posterior's tails, which ESS hardly sees.

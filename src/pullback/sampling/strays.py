@@ -5,6 +5,7 @@ from __future__ import annotations
 import jax
 import numpy as np
 
+from pullback.sampling.fisher import own_widths
 from pullback.sampling.kernels import improbable_gap
 from pullback.sampling.programs import Draws
 
@@ -36,19 +37,14 @@ def have_negligible_mass(window: Draws, strays: np.ndarray) -> np.ndarray:
     """Which strays have stopped climbing, in a region that does not matter.
 
     Low density is no evidence, since a wide mode can be low and heavy. The log mass of a region is
-    its mean log density plus its entropy, which is bounded generously for a stray (by the largest
-    of three estimates of each width) and meanly for the others (by their conditional widths).
+    its mean log density plus its entropy. The Fisher widths give that exactly for a Gaussian with
+    independent axes, and a stray is granted its own spread wherever that is wider.
     """
-    z, log_density = window.z, window.report.log_density
-    spread, gradient_spread = z.std(axis=1), window.gradient.std(axis=1)
-    widest = np.fmax(spread, np.fmax(np.sqrt(spread / gradient_spread), 1 / gradient_spread))
-    # A chain that cannot move is somewhere narrower than the rest, or it would have moved.
-    widest[(z == z[:, :1]).all(axis=(1, 2))] = 1
-    at_most = log_density.max(axis=1) + np.log(widest).sum(axis=1)
-    at_least = log_density.mean(axis=1) + np.log(np.fmin(spread, 1 / gradient_spread)).sum(axis=1)
-    return (
-        strays & ~are_climbing(window) & (at_most < at_least[~strays].max() - _NEGLIGIBLE_LOG_MASS)
-    )
+    z, level = window.z, window.report.log_density.mean(axis=1)
+    spread, widths = z.std(axis=1), own_widths(z, window.gradient)
+    usual = np.median((level + np.log(widths).sum(axis=1))[~strays])
+    at_most = level + np.log(np.maximum(spread, widths)).sum(axis=1)
+    return strays & ~are_climbing(window) & (at_most < usual - _NEGLIGIBLE_LOG_MASS)
 
 
 def are_climbing(window: Draws) -> np.ndarray:

@@ -21,7 +21,7 @@ from pullback.sampling.settings import Settings
 _WINDOWS = (8, 8, 8, 12, 24, 40, 64, 36)
 _APPROACH = 4
 _MOST_REPEATS = 25
-_NEGLIGIBLE_SHARE = 0.02  # Among many chains, a few always seem to climb.
+_NEGLIGIBLE_SHARE = 0.1  # Among many chains, a few always seem to climb.
 _PLANNED = sum(_WINDOWS)
 # The iterations that responses may add to a default warm-up, and the window that each runs.
 _RESPONSE_BUDGET = 3000
@@ -54,6 +54,8 @@ class Warmup:
         self.cuts_are_futile = np.zeros(leading, bool)
         self.strays = np.zeros(chains.shape, bool)
         self.spent = 0
+        # Many chains show a rate, or a metric, in fewer iterations.
+        self.glance = RESPONSE_WINDOW if chains.shape[-1] < 64 else 40
         self.budget = _PLANNED + _RESPONSE_BUDGET if settings.warmup is None else settings.warmup
         self.events: list[str] = []
 
@@ -225,7 +227,7 @@ class Warmup:
             if not (unsafe.any() and self._can_afford()):
                 break
             self._cut_step_size(unsafe)
-            window = self._observe()
+            window = self._observe(self.glance)
             rate = np.where(unsafe, near_miss_rate(window), 0)
             # Trajectories that fail almost as often with a fifth of the step have left the support.
             futile = (cuts == 3) & (rate > np.maximum(0.02, first_rate / 3))
