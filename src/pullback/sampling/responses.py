@@ -16,7 +16,7 @@ _MOST_EXTENSIONS = 5
 _MOST_REJECTED_RUNS = 4
 _MOST_THINNING = 8
 _DRAWS_PER_DIVERGENCE = 20_000  # A run that diverges this often is made again.
-_NEAR_MISSES_PER_FAILURE = 3
+_DRAWS_PER_NEAR_MISS = 1500
 # Draws per effective draw: when to try longer trajectories, when to try NUTS, what thinning aims
 # for, and when a finished run falls short (4,000 draws then give an ESS of 500).
 _SLOW, _VERY_SLOW, _AIMED_TIME, TOO_SLOW = 3.5, 10.0, 2.5, 8.0
@@ -30,11 +30,13 @@ class ResponsiveWarmup(Warmup):
 
     def reject_unsafe_run(self, report: Report, done: int) -> bool:
         """Turn a sampling run that diverged into warm-up, if smaller steps are left to try."""
-        failures = np.count_nonzero(report.diverging[:, :done])
+        draws = report.diverging.size
+        diverged = np.count_nonzero(report.diverging[:, :done]) >= draws / _DRAWS_PER_DIVERGENCE
         # Where steps have had to be cut, near misses mean that chains are turned back from a tail.
-        if self.step_cuts:
-            failures += np.count_nonzero(report.near_misses[:, :done]) // _NEAR_MISSES_PER_FAILURE
-        if failures < report.diverging.size / _DRAWS_PER_DIVERGENCE:
+        # Many chains have already measured their rate in warm-up.
+        heeded = self.step_cuts and not self.has_many_chains
+        near_misses = np.count_nonzero(report.near_misses[:, :done]) if heeded else 0
+        if not diverged and near_misses < max(3, draws / _DRAWS_PER_NEAR_MISS):
             return False
         if not self._may_reject() or self.method == "metropolis" or self.cuts_are_futile:
             return False
@@ -121,7 +123,9 @@ class ResponsiveWarmup(Warmup):
             self.length = self.length * 2
             self.events.append("Doubled the trajectory length, because the posterior is curved.")
         time, cost = self._measure_mixing()
-        while self.method == "hmc" and time > _SLOW and self._can_afford(2):
+        # A trial costs many chains as much as their whole run, so they go straight to thinning.
+        may_try = self.method == "hmc" and not self.has_many_chains
+        while may_try and time > _SLOW and self._can_afford(2):
             if 4 * self._steps_per_draw() > MAX_STEPS:
                 break
             self.length = self.length * 2
@@ -131,7 +135,7 @@ class ResponsiveWarmup(Warmup):
                 break
             time, cost = trial_time, trial_cost
             self.events.append(f"Doubled the trajectory length to {self.length:.2g}.")
-        may_switch = self.method == "hmc" and self.settings.method == "auto"
+        may_switch = may_try and self.settings.method == "auto"
         if may_switch and time > _VERY_SLOW and self._can_afford(2):
             self.method = "nuts"
             trial_time, trial_cost = self._measure_mixing()

@@ -14,7 +14,7 @@ from pullback.sampling.placement import agreed, parallelism, platform
 Method: TypeAlias = Literal["auto", "hmc", "nuts", "metropolis"]
 _METHODS = get_args(Method)
 # From this many chains on, groups of them share a start, which nested R-hat needs.
-_MANY_CHAINS = 64
+MANY_CHAINS = 64
 _SUPERCHAINS = 16
 
 
@@ -40,7 +40,7 @@ class Settings:
             chains = max(4, parallelism()) if on_cpu else 1024 * parallelism()
             chains = len(init) if per_chain else chains
         chains = as_count(chains, "chains")
-        many = chains >= _MANY_CHAINS
+        many = chains >= MANY_CHAINS
         if draws is None:
             draws = 200 if many and not on_cpu else 1000
         shares_starts = many and not per_chain and chains % _SUPERCHAINS == 0

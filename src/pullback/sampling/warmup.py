@@ -14,7 +14,7 @@ from pullback.sampling.kernels import MAX_STEPS, Controls
 from pullback.sampling.metric import Metric
 from pullback.sampling.programs import Draws
 from pullback.sampling.progress import begin_stage
-from pullback.sampling.settings import Settings
+from pullback.sampling.settings import MANY_CHAINS, Settings
 
 # The metric is fitted again after each window but the last, which tunes the step size alone. The
 # first few bring the chains to the posterior, and are repeated while any is still on its way.
@@ -54,8 +54,9 @@ class Warmup:
         self.cuts_are_futile = np.zeros(leading, bool)
         self.strays = np.zeros(chains.shape, bool)
         self.spent = 0
+        self.has_many_chains = settings.chains >= MANY_CHAINS
         # Many chains show a rate, or a metric, in fewer iterations.
-        self.glance = RESPONSE_WINDOW if chains.shape[-1] < 64 else 40
+        self.glance = 40 if self.has_many_chains else RESPONSE_WINDOW
         self.budget = _PLANNED + _RESPONSE_BUDGET if settings.warmup is None else settings.warmup
         self.events: list[str] = []
 
