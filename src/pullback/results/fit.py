@@ -40,6 +40,8 @@ class Fit:
         seed: Reproduces the run, also when none was given.
         superchains: With many chains, the number of consecutive groups that shared a start.
         model_problems: The part of ``problems`` that took the model itself to find.
+        continuation: Plain arrays, by name, from which the sampler can go on: its tuning and
+            where each chain stopped.
     """
 
     draws: dict[str, np.ndarray]
@@ -50,6 +52,7 @@ class Fit:
     tuning: Tuning
     superchains: int | None = None
     model_problems: list[Problem] = field(default_factory=list)
+    continuation: dict[str, np.ndarray] = field(default_factory=dict)
 
     @functools.cached_property
     def diagnostics(self) -> Diagnostics:
