@@ -73,7 +73,7 @@ if TYPE_CHECKING:
         integrate,
         laplace,
     )
-    from pullback.results import Fit, Fits, Problem, SamplingWarning
+    from pullback.results import Fit, Fits, Problem, SamplingWarning, load
     from pullback.sampling import sample, sample_many
 
 # Loaded on first use: BlackJAX and Optax are slow to import, and bijectors need neither.
@@ -95,6 +95,7 @@ _LAZY = {
     "find_map": "modes",
     "integrate": "modes",
     "laplace": "modes",
+    "load": "results",
     "sample": "sampling",
     "sample_many": "sampling",
 }
@@ -155,6 +156,7 @@ __all__ = [
     "integrate",
     "interval",
     "laplace",
+    "load",
     "ordered",
     "positive",
     "real",

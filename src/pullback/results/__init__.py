@@ -3,6 +3,7 @@
 from pullback.results.fit import Fit, Tuning
 from pullback.results.fits import Fits
 from pullback.results.problems import Problem, SamplingWarning
+from pullback.results.storage import load
 from pullback.results.summary import Summary
 
-__all__ = ["Fit", "Fits", "Problem", "SamplingWarning", "Summary", "Tuning"]
+__all__ = ["Fit", "Fits", "Problem", "SamplingWarning", "Summary", "Tuning", "load"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -89,6 +90,15 @@ class Fit:
         checks = {name: x[rows] for name, x in diagnostic_columns(self.diagnostics).items()}
         labels = [chosen.label(index) for index in range(len(chosen))]
         return Summary(labels, summarise(chosen, quantiles) | checks, list(map(str, self.problems)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole fit to exactly ``path``, for `load`. It is a NumPy ``.npz`` archive.
+
+        A file that is already there is replaced only once the new one is whole.
+        """
+        from pullback.results.storage import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         chains, draws = self.stats["lp"].shape
