@@ -56,6 +56,7 @@ from pullback.model import Model
 from pullback.special import Tails
 
 if TYPE_CHECKING:
+    from pullback import plots
     from pullback.checks import (
         Calibration,
         CheckError,
@@ -73,6 +74,7 @@ if TYPE_CHECKING:
         integrate,
         laplace,
     )
+    from pullback.predictive import log_likelihood, predict
     from pullback.results import Fit, Fits, Problem, SamplingWarning, load
     from pullback.sampling import sample, sample_many
 
@@ -96,6 +98,8 @@ _LAZY = {
     "integrate": "modes",
     "laplace": "modes",
     "load": "results",
+    "log_likelihood": "predictive",
+    "predict": "predictive",
     "sample": "sampling",
     "sample_many": "sampling",
 }
@@ -157,8 +161,11 @@ __all__ = [
     "interval",
     "laplace",
     "load",
+    "log_likelihood",
     "ordered",
+    "plots",
     "positive",
+    "predict",
     "real",
     "repeat",
     "sample",
@@ -172,6 +179,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return importlib.import_module("pullback.plots")
     if name not in _LAZY:
         raise AttributeError(f"module 'pullback' has no attribute {name!r}")
     return getattr(importlib.import_module(f"pullback.{_LAZY[name]}"), name)

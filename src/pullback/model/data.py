@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 
 from pullback.base.arrays import as_float, element_name, is_known
+from pullback.model import columns
 from pullback.model.functions import suggestion
 
 
@@ -27,7 +29,7 @@ def pack(data: Any, path: str = "data") -> Any:
     if isinstance(data, int | str):
         return _Static(data, type(data))
     if isinstance(data, Mapping) or hasattr(data, "columns"):
-        return {key: pack(data[key], _entry(path, key)) for key in _keys(data)}
+        return {key: pack(x, _entry(path, key)) for key, x in _entries(data, path).items()}
     if hasattr(data, "_fields"):
         return type(data)(**pack(data._asdict(), path))
     if isinstance(data, list | tuple):
@@ -55,13 +57,14 @@ def unpack(packed: Any) -> Any:
 def updated(packed: Any, new: Any, path: str = "data") -> Any:
     """Packed data with the entries of ``new`` in place of its own."""
     if isinstance(packed, dict) and (isinstance(new, Mapping) or hasattr(new, "columns")):
-        for key in _keys(new):
+        entries = _entries(new, path)
+        for key in entries:
             if key not in packed:
                 raise ValueError(
                     f"{_entry(path, key)} is not an entry of this model's data."
                     + suggestion(key, packed)
                 )
-        return packed | {k: updated(packed[k], new[k], _entry(path, k)) for k in _keys(new)}
+        return packed | {k: updated(packed[k], x, _entry(path, k)) for k, x in entries.items()}
     if isinstance(packed, dict):
         raise TypeError(f"{path} must be a dict with some of the entries {list(packed)}.")
     # Whole numbers in place of floats must not change the compiled program.
@@ -79,8 +82,15 @@ def missing_values(packed: Any) -> list[str]:
     ]
 
 
-def _keys(table: Any) -> list[Any]:
-    return list(getattr(table, "columns", table))
+def _entries(table: Any, path: str) -> dict[Any, Any]:
+    """Of a dict or a data frame."""
+    counts = collections.Counter(list(getattr(table, "columns", table)))
+    for key, count in counts.items():
+        if count > 1:
+            raise ValueError(f"{path} has {count} columns named {key!r}. Rename or drop the rest.")
+    entries = {key: table[key] for key in counts}
+    columns.require_same_order({_entry(path, key): x for key, x in entries.items()})
+    return entries
 
 
 def _entry(path: str, key: object) -> str:
@@ -93,6 +103,8 @@ def _is_ragged(items: list[Any] | tuple[Any, ...]) -> bool:
 
 
 def _frozen_copy(value: Any, path: str, *, floats: bool = False) -> np.ndarray:
+    if columns.is_pandas(value):
+        value = columns.as_array(value, path)
     if np.ma.is_masked(value):
         value = np.ma.filled(value.astype(float), np.nan)
     array = np.asarray(value)
@@ -102,6 +114,8 @@ def _frozen_copy(value: Any, path: str, *, floats: bool = False) -> np.ndarray:
             f"{path} holds values that are not numbers (dtype {array.dtype}). Code text as "
             "integers, and drop or fill missing values."
         )
+    if array.dtype == np.uint64 and (array >= 2**63).any():
+        raise ValueError(f"{path} holds integers of 2**63 or more. Convert them to floats.")
     array = array.astype(np.float64 if floats else kinds[array.dtype.kind])
     array.flags.writeable = False
     return array

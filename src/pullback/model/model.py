@@ -19,7 +19,8 @@ from pullback.bijectors import Bijector
 from pullback.distributions import Distribution
 from pullback.model import data as data_tree
 from pullback.model.definition import Declaration, Definition, bijector_of
-from pullback.model.functions import suggestion
+from pullback.model.functions import UserFunction, suggestion
+from pullback.model.observed import ObservedDefinition
 from pullback.model.prior import draw_from_prior
 
 
@@ -63,6 +64,8 @@ class Model(Immutable):
         params: For each name a distribution (a support and a prior), a bijector (a support
             alone), or a function that returns either. Order does not matter.
         log_density: All that the declared priors leave out: a scalar, or a dict of named scalars.
+        observed: Returns the distribution of each observed entry of ``data``, by its name. Their
+            log likelihood is added to the density, and serves `log_likelihood` and `predict`.
         derived: Returns a dict of quantities to compute for each draw.
         data: Arrays and floats are traced. Python ints, bools and strings are static, so they
             can give shapes.
@@ -77,12 +80,23 @@ class Model(Immutable):
         params: Mapping[str, Declaration | Callable[..., Declaration]],
         log_density: Callable[..., Any] | None = None,
         *,
+        observed: Callable[..., Mapping[str, Any]] | None = None,
         derived: Callable[..., Mapping[str, Any]] | None = None,
         data: Any = None,
     ) -> None:
         definition = Definition.parse(params, log_density, derived)
-        packed = data_tree.pack(data)
-        self._assign(packed_data=packed, definition=definition, slots=_lay_out(definition, packed))
+        if observed is not None:
+            function = UserFunction.inspect("observed", observed, params)
+            definition = ObservedDefinition(**vars(definition), observed=function)
+        self._assign(**vars(Model.of(definition, data_tree.pack(data))))
+
+    @staticmethod
+    def of(definition: Definition, packed_data: Any) -> Model:
+        """A model from the parts of others."""
+        slots = _lay_out(definition, packed_data)
+        model = object.__new__(Model)
+        model._assign(packed_data=packed_data, definition=definition, slots=slots)
+        return model
 
     def __repr__(self) -> str:
         names = (f"{s.name}{list(s.shape) if s.shape else ''}" for s in self.slots)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,14 @@ from pullback.base.threads import in_parallel
 # Values in a block: enough to amortise NumPy's overhead, and few enough to stay in cache.
 _BLOCK_SIZE = 2**16
 _MOST_LISTED = 4
+
+
+def chosen_names(names: str | Sequence[str] | None, available: Collection[str]) -> list[str]:
+    """A user's ``names`` argument as a list, where None means all."""
+    chosen = list(available if names is None else [names] if isinstance(names, str) else names)
+    if not chosen or not set(chosen) <= set(available):
+        raise ValueError(f"names is {chosen}, but must be some of {list(available)}.")
+    return chosen
 
 
 class Elements:
@@ -43,6 +51,13 @@ class Elements:
         position, offset = self._locate(index)
         where = np.unravel_index(offset, self._shapes[position])
         return element_name(self.names[position], [int(i) for i in where])
+
+    def labels(self) -> list[str]:
+        return [
+            element_name(name, index)
+            for name, shape in zip(self.names, self._shapes, strict=True)
+            for index in np.ndindex(shape)
+        ]
 
     def listing(self, indices: Iterable[int]) -> str:
         """The first element of each of the first few names, for a message."""

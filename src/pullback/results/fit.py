@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pullback.base.extras import require
+from pullback.results.datatree import to_datatree
 from pullback.results.diagnostics import Diagnostics, diagnose
-from pullback.results.elements import Elements
+from pullback.results.elements import Elements, chosen_names
 from pullback.results.problems import Examination, Problem
 from pullback.results.summary import Summary, diagnostic_columns, summarise
+
+if TYPE_CHECKING:
+    import pandas
+    import xarray
 
 
 @dataclass(frozen=True)
@@ -78,9 +85,7 @@ class Fit:
         quantiles: Sequence[float] = (0.025, 0.5, 0.975),
     ) -> Summary:
         """Mean, sd, quantiles, Monte Carlo errors, ESS and R-hat of some or all ``names``."""
-        names = list(self.draws if names is None else [names] if isinstance(names, str) else names)
-        if not names or not set(names) <= set(self.draws):
-            raise ValueError(f"names is {names}, but must be some of {list(self.draws)}.")
+        names = chosen_names(names, self.draws)
         if not all(0 <= q <= 1 for q in quantiles):
             raise ValueError(f"quantiles is {quantiles}, but each must be between 0 and 1.")
         everything, chosen = Elements(self.draws), Elements({k: self.draws[k] for k in names})
@@ -88,8 +93,54 @@ class Fit:
             [np.arange(len(everything))[everything.span(k)] for k in chosen.names]
         )
         checks = {name: x[rows] for name, x in diagnostic_columns(self.diagnostics).items()}
-        labels = [chosen.label(index) for index in range(len(chosen))]
-        return Summary(labels, summarise(chosen, quantiles) | checks, list(map(str, self.problems)))
+        notes = list(map(str, self.problems))
+        return Summary(chosen.labels(), summarise(chosen, quantiles) | checks, notes)
+
+    def to_pandas(self, names: str | Sequence[str] | None = None) -> pandas.DataFrame:
+        """A copy of the draws: a row for each (chain, draw), and a column for each element."""
+        pd = require("pandas", "pandas")
+        shape = self.stats["lp"].shape
+        index = pd.MultiIndex.from_product(map(range, shape), names=["chain", "draw"])
+        parts = []
+        for name in chosen_names(names, self.draws):
+            labels = Elements({name: self.draws[name]}).labels()
+            values = self.draws[name].reshape(len(index), len(labels)).copy()
+            parts.append(pd.DataFrame(values, index, labels, copy=False))
+        frame = pd.concat(parts, axis=1)
+        frame.attrs["problems"] = list(map(str, self.problems))
+        return frame
+
+    def to_arviz(
+        self,
+        *,
+        dims: Mapping[str, str | Sequence[str]] | None = None,
+        coords: Mapping[str, Any] | None = None,
+        log_likelihood: Mapping[str, Any] | None = None,
+        posterior_predictive: Mapping[str, Any] | None = None,
+        observed_data: Mapping[str, Any] | None = None,
+        prior: Mapping[str, Any] | None = None,
+        prior_predictive: Mapping[str, Any] | None = None,
+    ) -> xarray.DataTree:
+        """The fit as ArviZ takes it. Arrays are shared, not copied; ``attrs`` holds the problems.
+
+        Args:
+            dims: Names for an array's axes after chain and draw: ``{"effect": ["school"]}``.
+                By default they are ``effect_dim_0`` and so on.
+            coords: Labels along those axes: ``{"school": ["A", "B"]}``. By default 0, 1, ...
+            log_likelihood: From `pb.log_likelihood`. LOO needs it.
+            posterior_predictive: From `pb.predict`.
+            observed_data: The observations, under the same names.
+            prior: From ``model.sample_prior``.
+            prior_predictive: From `pb.predict` on those draws.
+        """
+        groups = {
+            "log_likelihood": log_likelihood,
+            "posterior_predictive": posterior_predictive,
+            "observed_data": observed_data,
+            "prior": prior,
+            "prior_predictive": prior_predictive,
+        }
+        return to_datatree(self, groups, dims or {}, coords or {})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole fit to exactly ``path``, for `load`. It is a NumPy ``.npz`` archive.

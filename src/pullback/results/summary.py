@@ -7,11 +7,16 @@ import html
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pullback.base.extras import require
 from pullback.results.diagnostics import MIN_DRAWS, Diagnostics, ess, split
 from pullback.results.elements import Elements
+
+if TYPE_CHECKING:
+    import pandas
 
 _MOST_ROWS = 60
 
@@ -35,6 +40,12 @@ class Summary(Mapping[str, dict[str, float]]):
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """The table, unrounded. ``attrs["problems"]`` holds the fit's problems."""
+        frame = require("pandas", "pandas").DataFrame(dict(self.columns), list(self.labels))
+        frame.attrs["problems"] = list(self.notes)
+        return frame
 
     def __repr__(self) -> str:
         rows = self._cells()
