@@ -40,6 +40,10 @@ def as_array(value: Any, path: str) -> np.ndarray:
     if isinstance(value, pd.DataFrame):
         return np.column_stack([as_array(x, f"{path}[{key!r}]") for key, x in value.items()])
     column = pd.Series(value)
+    kind = pd.api.types.infer_dtype(column)
+    if kind not in _DTYPES:
+        reason = _REFUSALS.get(kind, f"text or other values that are not numbers ({kind}).")
+        raise TypeError(f"{path} holds {reason}")
     missing = column.index[column.isna()]
     if len(missing):
         raise ValueError(
@@ -47,10 +51,6 @@ def as_array(value: Any, path: str) -> np.ndarray:
             f"first at index {missing[:1].tolist()[0]!r}. Drop those rows, or fill them with any "
             "number and pass a mask that leaves them out."
         )
-    kind = pd.api.types.infer_dtype(column)
-    if kind not in _DTYPES:
-        reason = _REFUSALS.get(kind, f"text or other values that are not numbers ({kind}).")
-        raise TypeError(f"{path} holds {reason}")
     return np.asarray(column.infer_objects(), _DTYPES[kind])
 
 
