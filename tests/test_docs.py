@@ -1,24 +1,18 @@
-import json
-import re
-import runpy
-from pathlib import Path
+"""The README's example. The other pages, and the notebooks, are run by tests/manual."""
 
-ROOT = Path(__file__).parents[1]
+from tests.pages import ROOT, examples
 
-
-def test_the_readme_shows_the_example_that_its_command_runs(capsys):
-    path = ROOT / "examples/commensurate.py"
-    shown = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    assert shown in path.read_text()
-    runpy.run_path(str(path))
-    rows = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
-    assert rows == ["mean", "theta_h", "tau", "theta_c", "drift"]
+EXAMPLE = examples((ROOT / "README.md").read_text())[0]
+# By quadrature.
+MEANS = {"theta_h": 11.439996, "tau": 3.859078, "theta_c": 11.859203, "drift": 0.419207}
 
 
-def test_the_notebook_runs():
-    cells = json.loads((ROOT / "notebooks/first_model.ipynb").read_text())["cells"]
-    scope = {}
-    for cell in cells:
-        if cell["cell_type"] == "code":
-            exec("".join(cell["source"]), scope)
-    assert abs(scope["refit"].draws["rate"].mean() - 22 / 14) < 0.05
+def test_the_readme_shows_the_example_that_its_command_runs():
+    assert (ROOT / "examples/commensurate.py").read_text().endswith(EXAMPLE.code)
+
+
+def test_the_readme_shows_the_right_answer():
+    columns, *rows = map(str.split, EXAMPLE.shown.splitlines())
+    table = {name: dict(zip(columns, map(float, row), strict=True)) for name, *row in rows}
+    for name, mean in MEANS.items():
+        assert abs(table[name]["mean"] - mean) < 4 * table[name]["mcse_mean"]
