@@ -76,7 +76,7 @@ if TYPE_CHECKING:
     )
     from pullback.predictive import log_likelihood, predict
     from pullback.results import Fit, Fits, Problem, SamplingWarning, load
-    from pullback.sampling import sample, sample_many
+    from pullback.sampling import extend, sample, sample_many
 
 # Loaded on first use: BlackJAX and Optax are slow to import, and bijectors need neither.
 _LAZY = {
@@ -94,6 +94,7 @@ _LAZY = {
     "calibrate": "checks",
     "check_bijector": "checks",
     "check_log_density": "checks",
+    "extend": "sampling",
     "find_map": "modes",
     "integrate": "modes",
     "laplace": "modes",
@@ -156,6 +157,7 @@ __all__ = [
     "cholesky_cov",
     "corr_matrix",
     "cov_matrix",
+    "extend",
     "find_map",
     "integrate",
     "interval",

@@ -15,6 +15,11 @@ def assert_moments(draws, mean, sd):
     assert error(draws, mean, sd) < scoring.MOST_STANDARD_ERRORS
 
 
+def assert_same_draws(first, second):
+    np.testing.assert_equal(first.draws, second.draws)
+    np.testing.assert_equal(first.stats, second.stats)
+
+
 def sample_with_problems(model, **options):
     """The problems by kind, each of which must also have been a warning, and the fit."""
     with warnings.catch_warnings(record=True) as caught:

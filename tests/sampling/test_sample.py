@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+import tracemalloc
 import weakref
 
 import jax
@@ -13,14 +14,9 @@ import pytest
 import pullback as pb
 from pullback.sampling import chains, settings
 from tests import worked_examples
-from tests.sampling.assertions import assert_moments, sample_with_problems
+from tests.sampling.assertions import assert_moments, assert_same_draws, sample_with_problems
 
 MODEL = worked_examples.commensurate()
-
-
-def assert_same_draws(first, second):
-    np.testing.assert_equal(first.draws, second.draws)
-    np.testing.assert_equal(first.stats, second.stats)
 
 
 def test_the_seed_alone_decides_the_draws(capsys, monkeypatch):
@@ -55,7 +51,7 @@ def test_stats_describe_the_draws():
         assert fit.stats["lp"][2, 5] == pytest.approx(MODEL.unconstrained_log_density(u))
 
 
-def test_fifty_data_sets_compile_once_and_are_not_kept(caplog):
+def test_200_fits_compile_once_and_leave_memory_flat(caplog):
     model = pb.Model(
         {"mu": pb.real()},
         lambda mu, data: pb.Normal(mu, 1).log_prob(data["y"]).sum(),
@@ -63,12 +59,21 @@ def test_fifty_data_sets_compile_once_and_are_not_kept(caplog):
     )
     pb.sample(model, seed=0)
     gc.collect()
-    arrays_before, copies = len(jax.live_arrays()), []
+    arrays_before, copies, traced = len(jax.live_arrays()), [], []
     with jax.log_compiles():
-        for shift in range(50):
+        for shift in range(200):
             refit = model.with_data({"y": np.full(100, shift)})
             copies.append(weakref.ref(refit.data["y"]))
-            assert_moments(pb.sample(refit, seed=shift).draws["mu"], shift, 0.1)
+            draws = pb.sample(refit, seed=shift).draws["mu"]
+            if shift < 50:
+                assert_moments(draws, shift, 0.1)
+            if shift == 99:
+                tracemalloc.start()
+            if shift in (109, 199):
+                gc.collect()
+                traced.append(tracemalloc.get_traced_memory()[0])
+        tracemalloc.stop()
+        assert traced[1] - traced[0] < 90 * draws.nbytes / 10
         assert "Compiling" not in caplog.text
         jax.jit(lambda: jnp.ones(3))()
         assert "Compiling" in caplog.text
@@ -129,6 +134,13 @@ def test_defaults_follow_the_device(monkeypatch):
         ({"seed": -1}, "seed is -1"),
         ({"method": "gibbs"}, "method is 'gibbs'"),
         ({"dtype": np.float16}, "float64 or float32"),
+        ({"thin": 0}, "thin is 0"),
+        ({"thin": 10**6}, "draws x thin is 1,000,000,000"),
+        ({"keep": ["tua"]}, "keep has 'tua'.*Did you mean 'tau'"),
+        ({"keep": []}, "at least one"),
+        ({"until_ess": np.nan}, "until_ess is nan"),
+        ({"tuning": {}}, "tuning must be a fit"),
+        ({"checkpoint": True}, "checkpoint must be the path"),
         ({"draw": 10}, "'draw'"),
     ],
 )

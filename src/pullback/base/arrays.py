@@ -53,10 +53,13 @@ def as_count(value: Any, name: str, minimum: int = 1) -> int:
     return operator.index(value)
 
 
+def is_key(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
 def as_seed(seed: Any) -> int:
     """An int, from an int or a JAX key of either style."""
-    is_key = isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key)
-    if is_key or (isinstance(seed, jax.Array) and seed.shape == (2,)):
+    if is_key(seed) or (isinstance(seed, jax.Array) and seed.shape == (2,)):
         return int(jax.random.bits(seed, dtype=np.uint32))
     return as_count(seed, "seed", minimum=0)
 

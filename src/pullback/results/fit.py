@@ -72,6 +72,11 @@ class Fit:
         """Why the run cannot be trusted. Empty for a healthy run."""
         return self.model_problems + self._problems_in_draws
 
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether the run was interrupted."""
+        return any(problem.kind == "incomplete" for problem in self.model_problems)
+
     @functools.cached_property
     def _problems_in_draws(self) -> list[Problem]:
         return Examination(

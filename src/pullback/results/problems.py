@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -24,13 +25,18 @@ _BFMI_LIMIT = 0.3
 # The chance that a healthy run fails a test, shared among all of its elements.
 _FALSE_ALARM = 1e-3
 # An R-hat that is reported however short the chains are, and however many the elements.
-_RHAT_CEILING = 1.1
+RHAT_CEILING = 1.1
 # Draws a chain needs for its own behaviour to be judged. With fewer, only nested R-hat applies.
-_LONG_ENOUGH = 50
+LONG_ENOUGH = 50
 
 
 class SamplingWarning(UserWarning):
-    """Raised once for each entry of ``Fit.problems``."""
+    """Raised once for each entry of ``Fit.problems``.
+
+    Where warnings are errors, the one that stops a run carries its result as ``fit``.
+    """
+
+    fit: Any = None
 
 
 @dataclass(frozen=True)
@@ -77,7 +83,7 @@ class Examination:
 
     def _is_parameter(self) -> np.ndarray:
         mask = np.zeros(len(self.elements), bool)
-        for name in self.parameters:
+        for name in self.parameters or self.elements.names:  # Only derived names may be kept.
             mask[self.elements.span(name)] = True
         return mask
 
@@ -135,9 +141,9 @@ class Examination:
             return
         is_parameter = self._is_parameter()
         moves = self.elements.map(lambda x: (x != x[..., :1]).any(axis=-1).T)[:, is_parameter]
-        frozen = ~moves.any(axis=1)
+        frozen = ~moves.any(axis=1) & (np.ptp(self.stats["lp"], axis=1) == 0)
         # Among many short chains, a few reject every proposal by chance.
-        if frozen.any() and (self.elements.draws >= _LONG_ENOUGH or frozen.mean() > 0.2):
+        if frozen.any() and (self.elements.draws >= LONG_ENOUGH or frozen.mean() > 0.2):
             which = ", ".join(map(str, np.flatnonzero(frozen)[:8]))
             varying = moves.any(axis=0) | frozen.all()
             yield self._problem(
@@ -168,12 +174,12 @@ class Examination:
         halves = 2 * self.elements.chains
         spread = special.chdtri(halves - 1, _FALSE_ALARM / len(self.elements)) / (halves - 1)
         per_half = np.fmax(self.diagnostics.ess_behind_r_hat, ESS_LIMIT) / halves
-        return np.clip(np.sqrt(1 + spread / per_half), RHAT_LIMIT, _RHAT_CEILING)
+        return np.clip(np.sqrt(1 + spread / per_half), RHAT_LIMIT, RHAT_CEILING)
 
     def _disagreement(self) -> Iterator[Problem]:
         r_hat, label = self.diagnostics.r_hat, "R-hat"
         high = r_hat > self._chance_r_hat()
-        if self.superchains and not (self.elements.draws >= _LONG_ENOUGH and high.any()):
+        if self.superchains and not (self.elements.draws >= LONG_ENOUGH and high.any()):
             # At worst each chain is worth one draw, which sets how far superchains may differ.
             df, size = self.superchains - 1, self.elements.chains // self.superchains
             spread = special.chdtri(df, _FALSE_ALARM / len(self.elements)) / df
@@ -235,7 +241,7 @@ class Examination:
             )
 
     def _low_energy_mixing(self) -> Iterator[Problem]:
-        if "energy" not in self.stats or self.elements.draws < _LONG_ENOUGH:
+        if "energy" not in self.stats or self.elements.draws < LONG_ENOUGH:
             return
         energy = self.stats["energy"].astype(float)
         bfmi = np.mean(np.diff(energy) ** 2) / energy.var(axis=1).mean()

@@ -29,12 +29,6 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         write(fit, file, fit.problems)
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """The fit that ``fit.save(path)`` wrote. Nothing in the file is ever run or unpickled."""
-    with Path(path).open("rb") as file:
-        return read(file, repr(os.fspath(path)))
-
-
 def write(fit: Fit, file: IO[bytes], problems: Sequence[Problem] | None = None) -> None:
     """``problems`` is for other programs to read: a `Fit` finds them again from its fields."""
     fields = {field.name: getattr(fit, field.name) for field in dataclasses.fields(fit)}
@@ -69,12 +63,12 @@ def read(file: IO[bytes], label: str = "The file") -> Fit:
     file.seek(0)
     if not _ZIP_START.startswith(file.read(len(_ZIP_START))):
         raise ValueError(f"{label} {_FOREIGN}")
-    with _reporting_damage(label):
+    with reporting_damage(label):
         archive = zipfile.ZipFile(file)
     with archive:
         if _HEADER not in archive.namelist():
             raise ValueError(f"{label} {_FOREIGN}")
-        with _reporting_damage(label):
+        with reporting_damage(label):
             header = json.loads(archive.read(_HEADER))
             is_newer = header["version"] > VERSION
         if is_newer:
@@ -82,7 +76,7 @@ def read(file: IO[bytes], label: str = "The file") -> Fit:
                 f"{label} has format version {header['version']}, but this pullback reads up to "
                 f"version {VERSION}. Upgrade pullback."
             )
-        with _reporting_damage(label):
+        with reporting_damage(label):
             return _rebuild(header, archive)
 
 
@@ -113,7 +107,7 @@ def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _reporting_damage(label: str) -> Iterator[None]:
+def reporting_damage(label: str) -> Iterator[None]:
     try:
         yield
     except MemoryError:

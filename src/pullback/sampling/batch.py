@@ -18,15 +18,16 @@ from pullback.results import Fit
 from pullback.results.diagnostics import Diagnostics, diagnose
 from pullback.results.elements import Elements
 from pullback.sampling.chains import Chains
-from pullback.sampling.draws import Recording
+from pullback.sampling.improper import level_tails
 from pullback.sampling.kernels import State
 from pullback.sampling.metric import DENSE_UP_TO
 from pullback.sampling.placement import parallelism, platform
-from pullback.sampling.probes import level_tails, unseen_problems
-from pullback.sampling.programs import programs_for
+from pullback.sampling.probes import unseen_problems
+from pullback.sampling.programs import kept_outputs
 from pullback.sampling.progress import progress_bar
+from pullback.sampling.recording import Recording
 from pullback.sampling.responses import TOO_SLOW
-from pullback.sampling.run import run, slowness
+from pullback.sampling.run import Run, slowness
 from pullback.sampling.settings import Settings
 from pullback.sampling.starts import start
 from pullback.sampling.target import Target
@@ -50,7 +51,7 @@ def batch_size(model: Model, settings: Settings, count: int) -> int:
     heavy = on_cpu and sum(leaf.size for leaf in jax.tree.leaves(model)) > _MOST_DATA_ON_CPU
     if heavy or model.dimension > DENSE_UP_TO or settings.method in ("nuts", "metropolis"):
         return 1
-    per_draw = 8 + sum(x.size for x in programs_for(model).outputs.values())
+    per_draw = 8 + sum(x.size for x in kept_outputs(model, settings.keep).values())
     chains = parallelism() * (_CHAINS_PER_CORE if on_cpu else _CHAINS_PER_ACCELERATOR)
     most = max(1, min(chains, _MOST_VALUES // (per_draw * settings.draws)) // settings.chains)
     return -(-count // -(-count // most))
@@ -79,7 +80,9 @@ def run_batch(
 
 def _alone(model: Model, settings: Settings, init: Init) -> Fit | Exception:
     try:
-        return run(model, settings, init, progress_bar(False))
+        run = Run.start(model, settings, init, progress_bar(False))
+        run.warm_up()
+        return run.finish()
     except (ValueError, IndexError) as error:
         return error
 
@@ -93,29 +96,22 @@ def _sample_together(
     chains = Chains(
         target, State(*map(np.stack, zip(*states, strict=True))), rng, progress_bar(False)
     )
-    recording = Recording(chains, settings.draws)
     warmup = _BatchWarmup(chains, settings, rng)
     warmup.run()
-    for _ in recording.fill(warmup.plan()):
+    recording = Recording(chains, settings)
+    recording.begin(warmup.kept_plan(), settings.draws)
+    for _ in recording.fill():
         pass
-    stats, tail_weights = recording.stats(warmup.plan()), recording.tail_weights()
-    level = level_tails(chains)
+    level, spread = level_tails(chains), recording.spread()
     diagnostics = _diagnose_each(recording.draws, settings.superchains)
 
     def fit_of(i: int) -> Fit | None:
-        fit = Fit(
-            draws={name: x[i] for name, x in recording.draws.items()},
-            stats={name: x[i] for name, x in stats.items()},
-            parameters=tuple(model.definition.params),
-            num_gradients=int(target.num_gradients[i]),
-            seed=members[i][1].seed,
-            tuning=warmup.tuning(i),
-            superchains=settings.superchains,
-        )
+        fit = recording.fit(warmup.tuning(i), members[i][1].seed, i)
         vars(fit)["diagnostics"] = diagnostics[i]
         # Too few draws is the caller's choice, and no reason to try again.
         kinds = {problem.kind for problem in fit.problems} - {"low_ess", "non_finite"}
-        unseen = unseen_problems(fit, model, level[i], tail_weights[i])
+        unseen = unseen_problems(fit, model, level[i], spread.of(i))
+        unseen += recording.derived_problems
         return None if kinds or unseen or slowness(fit) > TOO_SLOW else fit
 
     return [fit_of(i) for i in range(len(members))]

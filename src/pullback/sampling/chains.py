@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from tqdm import tqdm
 
+from pullback.base.digests import digest
 from pullback.sampling.fisher import initial_metric
 from pullback.sampling.kernels import Controls, Report, State
 from pullback.sampling.placement import Share, agreed
@@ -30,15 +32,19 @@ class Plan(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """One share's new draws: ``rows`` on the host, and what `constrain` needs on the device."""
+    """One share's new draws."""
 
     rows: np.ndarray
     where: tuple[Any, ...]  # In an array shaped (..., chain, draw).
-    constrain: Callable[[], Any]
-    share: Share
+    constrain: Callable[[tuple[str, ...]], list[np.ndarray]]  # The named values, then the log-det.
 
 
-Recorder: TypeAlias = Callable[[Chunk], None]
+class Journal(Protocol):
+    """Keeps the rows of warm-up windows, so that a run that was killed need not repeat them."""
+
+    def recall(self, window: str) -> Iterator[np.ndarray]: ...
+
+    def note(self, window: str, rows: np.ndarray) -> None: ...
 
 
 class Chains:
@@ -51,79 +57,120 @@ class Chains:
         self.shape = state.log_density.shape
         self.share_tuning()
         self.iteration = 0
-        self._key_data = rng.integers(2**32, size=(*self.shape, 2), dtype=np.uint32)
+        self.keys = rng.integers(2**32, size=(*self.shape, 2), dtype=np.uint32)
+        self.journal: Journal | None = None
         self._row_size = 2 * target.model.dimension + len(Report._fields)
-        self._seconds_per_step: dict[str, float] = {}
 
     def share_tuning(self) -> None:
         """Drop every chain's own adjustments."""
         self.log_step_factor = np.zeros(self.shape)
         self.widths = np.ones(self.state.position.shape)
 
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.metric.compiled_form(self.target.dtype), self.conditioning)
+
+    def packed(self) -> np.ndarray:
+        """The state as one row for each chain, under the current metric."""
+        rows = np.zeros((*self.shape, self._row_size), self.target.dtype)
+        view = Draws.unpack(rows)
+        view.z[:], view.gradient[:] = self.metric.whiten(self.state.position, self.state.gradient)
+        view.report.log_density[:] = self.state.log_density
+        view.report.log_step_factor[:] = self.log_step_factor
+        return rows
+
+    def move_to(self, rows: np.ndarray) -> None:
+        """The inverse of `packed`."""
+        end = Draws.unpack(rows.astype(float))
+        v, gradient = self.metric.unwhiten(end.z, end.gradient)
+        self.state = State(v, end.report.log_density, gradient)
+        self.log_step_factor = end.report.log_step_factor
+
     def window(self, plan: Plan, draws: int) -> Draws:
         """Advance, and return every draw, shaped (..., chain, draw)."""
         rows = np.empty((*self.shape, draws, self._row_size))
+        latest, start, done = self.packed(), self.iteration, 0
+        if self.journal:
+            name = digest([plan, draws, start, latest, self.keys, self.widths, self.coordinates()])
+            for part in self.journal.recall(name):
+                rows[..., done : done + part.shape[-2], :] = part
+                latest, done = part[..., -1, :].astype(latest.dtype), done + part.shape[-2]
+                self._count(Draws.unpack(part).report.n_steps.sum(axis=-1))
+                self.bar.update(part.shape[-2])
 
         def record(chunk: Chunk) -> None:
             rows[chunk.where] = chunk.rows
 
-        for _ in self.advance(plan, draws, record):
-            pass
+        for made, _ in self.advance(plan, latest, start, range(done, draws), record):
+            if self.journal:
+                self.journal.note(name, rows[..., done:made, :])
+            done = made
+        self.iteration += draws * plan.thin
+        self.move_to(rows[..., -1, :])
         return Draws.unpack(rows)
 
-    def advance(self, plan: Plan, draws: int, record: Recorder) -> Iterator[int]:
-        """Yield the number of draws made after each chunk. The state changes only at the end."""
-        target, start = self.target, self.iteration
-        self.iteration += draws * plan.thin
-        latest = np.zeros((*self.shape, self._row_size), target.dtype)
-        view = Draws.unpack(latest)
-        view.z[:], view.gradient[:] = self.metric.whiten(self.state.position, self.state.gradient)
-        view.report.log_density[:] = self.state.log_density
-        view.report.log_step_factor[:] = self.log_step_factor
+    def advance(
+        self,
+        plan: Plan,
+        latest: np.ndarray,
+        start: int,
+        draws: range,
+        record: Callable[[Chunk], None],
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Make some of the draws that begin at iteration ``start``, going on from ``latest``.
+
+        After each chunk this yields how many there are, and the last one. The state is untouched.
+        """
+        target, thin = self.target, plan.thin
         controls = np.empty((*target.leading, len(plan.controls)), target.dtype)
         for i, value in enumerate(plan.controls):
             controls[..., i] = value
-        coordinates = Coordinates(self.metric.compiled_form(target.dtype), self.conditioning)
+        coordinates = self.coordinates()
+        paces, pace_key = target.programs.seconds_per_step, target.pace_key(plan.method)
         steps = np.zeros(self.shape)
 
         def run(index: int, share: Share) -> None:
-            counters = np.array([start + done * plan.thin, start, count, plan.thin], np.uint32)
+            counters = np.array([start + base, start, begin - base, end - base, thin], np.uint32)
             args = target.place(
-                "advance", share, coordinates, controls, self._key_data, before, counters
+                "advance", share, coordinates, controls, self.keys, before, counters
             )
             result = target.call(
                 "advance", index, *args, method=plan.method, capacity=target.capacity
             )
-            rows = share.fetch(result)[..., :count, :]
-            latest[share.rows] = rows[..., -1, :]
+            first = (begin - base) // thin
+            rows = share.fetch(result)[..., first : -((base - end) // thin), :]
+            after[share.rows] = rows[..., -1, :]
             steps[share.rows] = Draws.unpack(rows).report.n_steps.sum(axis=-1)
-            where = (share.rows, *[slice(None)] * len(target.leading), slice(done, done + count))
-            record(
-                Chunk(rows, where, lambda: target.call("constrain", index, args[0], result), share)
-            )
+            if end % thin == 0:
+                chains = (share.rows, *[slice(None)] * len(target.leading))
+                part = slice(first, first + rows.shape[-2])
+                constrain = functools.partial(target.constrain, index, args[0], result, part)
+                record(Chunk(rows, (*chains, slice(begin // thin, end // thin)), constrain))
 
-        done = 0
-        steps_per_draw = steps.size * plan.thin * _expected_steps(plan)
-        while done < draws:
-            seconds = steps_per_draw * self._seconds_per_step.get(plan.method, np.inf)
-            count = agreed(
-                min(draws - done, target.capacity, max(1, int(_CHUNK_SECONDS / seconds)))
+        begin, block = draws.start * thin, target.capacity * thin  # In transitions.
+        steps_per_transition = steps.size * _expected_steps(plan)
+        while begin < draws.stop * thin:
+            seconds = steps_per_transition * paces.get(pace_key, np.inf)
+            base = begin - begin % block
+            end = min(begin + max(1, int(_CHUNK_SECONDS / seconds)), base + block)
+            # A chunk stops within a draw only if that one draw is too slow for it.
+            end = agreed(
+                min(end - end % thin if end // thin > begin // thin else end, draws.stop * thin)
             )
             before = np.concatenate([latest, self.widths], axis=-1, dtype=target.dtype)
-            began = time.perf_counter()
-            compiled = plan.method in self._seconds_per_step
-            target.placement.run(run, threads=compiled and count * seconds > _THREAD_SECONDS)
-            self._seconds_per_step[plan.method] = (time.perf_counter() - began) / steps.sum()
-            steps_per_draw = steps.sum() / count
-            target.num_gradients += steps.sum(axis=-1).astype(int) * target.has_gradient
-            done += count
-            self.bar.update(count)
-            yield done
+            after, began = np.empty_like(latest), time.perf_counter()
+            target.placement.run(run, threads=_THREAD_SECONDS < (end - begin) * seconds < np.inf)
+            if begin % thin:
+                steps -= Draws.unpack(latest).report.n_steps
+            paces[pace_key] = (time.perf_counter() - began) / steps.sum()
+            steps_per_transition = steps.sum() / (end - begin)
+            self._count(steps)
+            self.bar.update(end // thin - begin // thin)
+            begin, latest = end, after
+            if end % thin == 0:
+                yield end // thin, latest
 
-        end = Draws.unpack(latest.astype(float))
-        v, gradient = self.metric.unwhiten(end.z, end.gradient)
-        self.state = State(v, end.report.log_density, gradient)
-        self.log_step_factor = end.report.log_step_factor
+    def _count(self, steps: np.ndarray) -> None:
+        self.target.num_gradients += steps.sum(axis=-1).astype(int) * self.target.has_gradient
 
 
 def _expected_steps(plan: Plan) -> float:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from blackjax.mcmc import hmc, integrators, nuts, random_walk
+from blackjax.mcmc import hmc, integrators, nuts, proposal, random_walk
 from jax import Array
 
 from pullback.base.arrays import Numbers
@@ -69,17 +69,17 @@ def improbable_gap(dimension: int) -> float:
     return 10 + 5 * (dimension / 2) ** 0.5
 
 
-def _energy(log_density: Array, momentum: Array, own: Own) -> Array:
+def _energy(log_density: Numbers, momentum: Array, own: Own) -> Array:
     return jnp.sum((momentum * own.widths) ** 2) / 2 - log_density
 
 
+def noise_for(method: str, key: Array, position: Array) -> Array:
+    """A transition's randomness. For HMC it is plain normals, so that many can be drawn at once."""
+    return jax.random.normal(key, (position.size + 2,), position.dtype) if method == "hmc" else key
+
+
 def _hmc(
-    key: Array,
-    state: State,
-    log_density: LogDensity,
-    controls: Controls,
-    own: Own,
-    phase: Array,
+    noise: Array, state: State, log_density: LogDensity, controls: Controls, own: Own, phase: Array
 ) -> tuple[State, Report]:
     length = controls.length * (1 + controls.jitter * (2 * phase - 1))
     steps = 2 * jnp.minimum(jnp.ceil(length / (2 * controls.step_size)), controls.max_steps // 2)
@@ -91,40 +91,42 @@ def _hmc(
     # whitened posterior is close to, so steps stay long in any dimension. One half is leapfrog.
     outer = jnp.where(controls.cautious > 0, 0.5, jnp.minimum(0.384 + 0.044 * step_size**2, 0.5))
 
-    def whole_trajectory(log_density: LogDensity, kinetic_energy: Any) -> Any:
-        leapfrog = integrators.velocity_verlet(log_density, kinetic_energy)
+    def kinetic_energy(momentum: Array, position: Array | None = None) -> Array:
+        return _energy(0, momentum, own)
 
-        def kick(point: Any, time: Array) -> Any:
-            return point._replace(momentum=point.momentum + time * point.logdensity_grad)
+    leapfrog = integrators.velocity_verlet(log_density, kinetic_energy)
 
-        def step(point: Any, step_size: Array, first_kick: Array) -> Any:
-            extra = (first_kick - 0.5) * step_size
-            return kick(leapfrog(kick(point, extra), step_size), -extra)
+    def kick(point: Any, time: Array) -> Any:
+        return point._replace(momentum=point.momentum + time * point.logdensity_grad)
 
-        def integrate(start: Any, step_size: Array) -> Any:
-            # Only the last step needs the density's value. Dropped here, XLA never computes it.
-            def inner_step(i: Array, point: Any) -> Any:
-                moved = step(point, step_size, jnp.where(i & 1, outer, 1 - outer))
-                return moved._replace(logdensity=point.logdensity)
+    def step(point: Any, first_kick: Array) -> Any:
+        extra = (first_kick - 0.5) * step_size
+        return kick(leapfrog(kick(point, extra), step_size), -extra)
 
-            almost = jax.lax.fori_loop(1, steps.astype(int), inner_step, start)
-            return step(almost, step_size, 1 - outer)
+    # Only the last step needs the density's value. Dropped here, XLA never computes it.
+    def inner_step(i: Array, point: Any) -> Any:
+        return step(point, jnp.where(i & 1, outer, 1 - outer))._replace(logdensity=point.logdensity)
 
-        return integrate
+    def trajectory(start: Any, _: Array) -> Any:
+        return step(jax.lax.fori_loop(1, steps.astype(int), inner_step, start), 1 - outer)
 
-    kernel = hmc.build_kernel(whole_trajectory)
-    new, info = kernel(key, hmc.HMCState(*state), log_density, step_size, own.widths**2, 1)
-    start_energy = _energy(state.log_density, info.momentum, own)
+    transition = hmc.hmc_proposal(
+        trajectory, kinetic_energy, step_size, sample_proposal=proposal.nonreversible_slice_sampling
+    )
+    uniform = jnp.exp(-(noise[-2] ** 2 + noise[-1] ** 2) / 2)  # By the Box-Muller identity.
+    start = integrators.IntegratorState(state.position, noise[:-2] / own.widths, *state[1:])
+    new, info, _ = transition(uniform, start)
+    start_energy = _energy(state.log_density, start.momentum, own)
     # BlackJAX reports the proposal's energy even when it is rejected.
     energy = jnp.where(info.is_accepted, info.energy, start_energy)
     near_miss = ~(info.energy - start_energy < _NEAR_MISS)
 
     # Far from the posterior, energy errors are huge and beside the point. On its way there, a
     # chain takes any gain in density too large to be chance.
-    end = State(info.proposal.position, info.proposal.logdensity, info.proposal.logdensity_grad)
+    end, new = (State(x.position, x.logdensity, x.logdensity_grad) for x in (info.proposal, new))
     leaps = end.log_density > state.log_density + improbable_gap(state.position.size)
     leaps &= (controls.greedy > 0) & jnp.isfinite(info.energy)
-    state = jax.tree.map(lambda a, b: jnp.where(leaps, a, b), end, State(*new))
+    state = jax.tree.map(lambda a, b: jnp.where(leaps, a, b), end, new)
     acceptance_rate = jnp.where(leaps, 1, info.acceptance_rate)
     return state, Report(
         state.log_density,
@@ -139,12 +141,7 @@ def _hmc(
 
 
 def _nuts(
-    key: Array,
-    state: State,
-    log_density: LogDensity,
-    controls: Controls,
-    own: Own,
-    phase: Array,
+    key: Array, state: State, log_density: LogDensity, controls: Controls, own: Own, phase: Array
 ) -> tuple[State, Report]:
     step_size = own.step_factor * controls.step_size
     new, info = nuts.build_kernel()(
@@ -165,12 +162,7 @@ def _nuts(
 
 
 def _metropolis(
-    key: Array,
-    state: State,
-    log_density: LogDensity,
-    controls: Controls,
-    own: Own,
-    phase: Array,
+    key: Array, state: State, log_density: LogDensity, controls: Controls, own: Own, phase: Array
 ) -> tuple[State, Report]:
     step_size = own.step_factor * controls.step_size
     proposed = []

@@ -18,9 +18,10 @@ from pullback.model.starts import Init
 from pullback.results import Fit, Fits, Problem, SamplingWarning
 from pullback.results.fits import listed, store_row
 from pullback.sampling.batch import batch_size, run_batch
+from pullback.sampling.memory import require_room
 from pullback.sampling.progress import begin_stage, progress_bar
 from pullback.sampling.run import require_sampleable
-from pullback.sampling.settings import Method, Settings
+from pullback.sampling.settings import Keep, Method, Settings
 
 
 def sample_many(
@@ -35,12 +36,15 @@ def sample_many(
     init: Init = None,
     dtype: DTypeLike = np.float64,
     progress: bool | None = None,
+    thin: int = 1,
+    keep: Keep = None,
     reduce: Callable[[Fit], Mapping[str, Any]] | None = None,
 ) -> Fits:
     """Fit a model to each of many data sets, with its own tuning and diagnostics for each.
 
     A data set that cannot be fitted gets NaN results and a problem, and affects no other. The
-    options are those of `sample`, with 4 chains by default on any device.
+    options are those of `sample`, with 4 chains by default on any device. Ctrl-C keeps the data
+    sets that are finished.
 
     Args:
         datasets: The entries of the model's data that vary, each with a leading axis.
@@ -50,14 +54,16 @@ def sample_many(
     require_sampleable(model)
     if chains is None and not isinstance(init, list | tuple):
         chains = 4
-    settings = Settings.resolve(seed, chains, draws, warmup, method, dtype, init)
+    settings = Settings.resolve(seed, chains, draws, warmup, method, dtype, init, thin, keep)
     columns = _columns(model, datasets)
     count = len(next(iter(columns.values())))
+    with working_precision(settings.dtype):
+        require_room(model, settings, settings.draws, fits=1 if reduce else count)
     fits = Fits(
         draws={},
         stats={},
         reduced={},
-        parameters=tuple(model.definition.params),
+        parameters=settings.kept(model.definition.params),
         problems=[[] for _ in range(count)],
         least_ess=np.full(count, np.nan),
         worst_r_hat=np.full(count, np.nan),
@@ -68,9 +74,16 @@ def sample_many(
     )
     with progress_bar(progress) as bar:
         begin_stage(bar, "data sets", count)
-        for index, result in enumerate(_fit_each(model, columns, count, settings, init)):
-            _store(fits, index, result, reduce)
-            bar.update()
+        done = 0
+        try:
+            for result in _fit_each(model, columns, count, settings, init):
+                _store(fits, done, result, reduce)
+                done += 1
+                bar.update()
+        except KeyboardInterrupt:
+            if not done:
+                raise
+            _mark_unfinished(fits, done)
     if all(tuning is None for tuning in fits.tunings):
         raise ValueError(f"No data set could be fitted. For the first: {fits.problems[0][0]}")
     failed = [tuning is None for tuning in fits.tunings]
@@ -149,6 +162,14 @@ def _store(fits: Fits, index: int, fit: Fit | Exception, reduce: Callable[..., A
     if not isinstance(row, Mapping):
         raise TypeError(f"reduce must return a dict of numbers or arrays, not {row!r}.")
     store_row(fits.reduced, index, {k: np.asarray(x, float) for k, x in row.items()}, len(fits))
+
+
+def _mark_unfinished(fits: Fits, done: int) -> None:
+    message = f"The run was interrupted after {done} of {len(fits)} data sets."
+    for index in range(done, len(fits)):
+        fits.problems[index], fits.tunings[index] = [Problem("incomplete", (), message)], None
+    for column in (fits.least_ess, fits.worst_r_hat, *fits.reduced.values()):
+        column[done:] = np.nan
 
 
 def _warn(fits: Fits) -> None:

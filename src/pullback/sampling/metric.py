@@ -80,7 +80,9 @@ class Metric(NamedTuple):
 
     def stretched(self, basis: np.ndarray, stretch: np.ndarray) -> Metric:
         # Past this, rounding in W would outweigh the narrowest direction. The target is unchanged.
-        return self._replace(basis=basis, stretch=np.minimum(np.maximum(stretch, 1e-4), 1e4))
+        stretch = np.minimum(np.maximum(stretch, 1e-4), 1e4)
+        # Products round by memory layout, and a stored metric must give the same draws.
+        return self._replace(basis=np.ascontiguousarray(basis), stretch=stretch)
 
     @property
     def kind(self) -> str:

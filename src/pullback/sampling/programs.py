@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import jax
@@ -16,8 +16,9 @@ from pullback.base.arrays import Numbers
 from pullback.base.hoisting import hoist_constants
 from pullback.model import Model
 from pullback.model.cache import per_signature
+from pullback.model.functions import suggestion
 from pullback.sampling.hierarchy import Conditioning, classify, position, standardise
-from pullback.sampling.kernels import KERNELS, Controls, Own, Report, State
+from pullback.sampling.kernels import KERNELS, Controls, Own, Report, State, noise_for
 from pullback.sampling.metric import Dense, LowRank
 
 # 2^32 over the golden ratio: multiples of it spread evenly over the 32-bit integers.
@@ -25,6 +26,8 @@ _GOLDEN = np.uint32(2654435769)
 _ACCUMULATED = ("n_steps", "diverging", "near_misses")
 # The iterations over which a chain's adaptation gain halves.
 _GAIN_HALF_LIFE = 8
+# On a small model, random numbers drawn for one transition at a time cost more than it does.
+_MOST_DRAWN_AHEAD, _MOST_VALUES_AHEAD = 16, 2**10
 # Level 1 compiles a quarter faster and runs as fast. Wide vectors speed up exp and log.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
 
@@ -74,13 +77,14 @@ def _advance(
     method: str,
     capacity: int,
 ) -> Array:
-    """Up to ``capacity`` packed draws for each chain, which go on from its ``latest`` one.
+    """Transitions ``begin`` to ``end`` of a block of ``capacity`` packed draws for each chain.
 
-    Each row of ``latest`` ends in the chain's own widths.
-    Keys come from the chain and the iteration, so how a run is cut into chunks changes nothing.
+    They go on from the chain's ``latest`` row, which ends in its own widths. Keys come from the
+    chain and the iteration, and a draw keeps its place in the block, so how a run is cut into
+    chunks changes nothing, not even rounding.
     """
     controls = Controls(*settings)
-    first, adapting_since, count, thin = counters
+    first, adapting_since, begin, end, thin = counters
     latest, widths = jnp.split(latest, [latest.shape[-1] - model.dimension], axis=-1)
     dtype = latest.dtype
 
@@ -91,15 +95,17 @@ def _advance(
     if method == "nuts":
         log_density = hoist_constants(log_density, widths[0])  # type: ignore[assignment]
 
-    def transition(key_data: Array, widths: Array, draw: Draws, i: Array) -> Draws:
+    def noise_at(key_data: Array, i: Array) -> Array:
+        key = jax.random.wrap_key_data(key_data, impl="threefry2x32")
+        return noise_for(method, jax.random.fold_in(key, first + i), widths[0])
+
+    def transition(noise: Array, widths: Array, draw: Draws, i: Array) -> Draws:
         iteration = first + i
-        key = jax.random.fold_in(jax.random.wrap_key_data(key_data, impl="threefry2x32"), iteration)
         phase = (iteration * _GOLDEN).astype(dtype) / 2.0**32
         before = draw.report
         state = State(draw.z, before.log_density, draw.gradient)
-        state, report = KERNELS[method](
-            key, state, log_density, controls, Own(jnp.exp(before.log_step_factor), widths), phase
-        )
+        own = Own(jnp.exp(before.log_step_factor), widths)
+        state, report = KERNELS[method](noise, state, log_density, controls, own, phase)
         gain = controls.gain / (1 + (iteration - adapting_since).astype(dtype) / _GAIN_HALF_LIFE)
         log_factor = before.log_step_factor + gain * (
             report.acceptance_rate - controls.target_acceptance
@@ -118,13 +124,26 @@ def _advance(
             state.position, state.gradient, Report(*(jnp.asarray(x, dtype) for x in report))
         )
 
-    def step(i: Array, carry: tuple[Draws, Array]) -> tuple[Draws, Array]:
-        draw = jax.vmap(transition, (0, 0, 0, None))(key_data, widths, carry[0], i)
-        row = jnp.concatenate([draw.z, draw.gradient, jnp.stack(draw.report, -1)], -1)
-        return draw, jax.lax.dynamic_update_index_in_dim(carry[1], row, jax.lax.div(i, thin), 1)
+    ahead = np.uint32(np.clip(_MOST_VALUES_AHEAD // widths.size, 1, _MOST_DRAWN_AHEAD))
+
+    def stretch(index: Array, carry: tuple[Draws, Array]) -> tuple[Draws, Array]:
+        start = index * ahead
+        noise = jax.vmap(jax.vmap(noise_at, (0, None)), (None, 0))(
+            key_data, start + np.arange(ahead, dtype=np.uint32)
+        )
+
+        def step(i: Array, carry: tuple[Draws, Array]) -> tuple[Draws, Array]:
+            draw = jax.vmap(transition, (0, 0, 0, None))(noise[i - start], widths, carry[0], i)
+            row = jnp.concatenate([draw.z, draw.gradient, jnp.stack(draw.report, -1)], -1)
+            return draw, jax.lax.dynamic_update_index_in_dim(carry[1], row, jax.lax.div(i, thin), 1)
+
+        return jax.lax.fori_loop(
+            jnp.maximum(start, begin), jnp.minimum(start + ahead, end), step, carry
+        )
 
     rows = jnp.zeros((len(latest), capacity, latest.shape[-1]), dtype)
-    return jax.lax.fori_loop(np.uint32(0), count * thin, step, (Draws.unpack(latest), rows))[1]
+    stretches = jax.lax.div(begin, ahead), jax.lax.div(end + ahead - 1, ahead)
+    return jax.lax.fori_loop(*stretches, stretch, (Draws.unpack(latest), rows))[1]
 
 
 def _inspect(
@@ -166,13 +185,17 @@ def _inspect(
     )
 
 
-def _constrain(model: Model, coordinates: Coordinates, rows: Array) -> tuple[list[Array], Array]:
-    """Parameters then derived quantities, and the log-det of ``u`` in ``v``."""
+def _constrain(
+    model: Model, coordinates: Coordinates, rows: Array, *, names: tuple[str, ...]
+) -> tuple[list[Array], Array]:
+    """The named parameters and derived quantities, and the log-det of ``u`` in ``v``."""
 
     def at(z: Array) -> tuple[list[Array], Array]:
         point = position(model, coordinates.conditioning, coordinates.metric(z))
-        derived = model.definition.derived_values(point.values, model.data)
-        return [*point.values.values(), *derived.values()], point.log_det
+        values = point.values
+        if not set(names) <= set(values):
+            values = values | model.definition.derived_values(values, model.data)
+        return [values[name] for name in names], point.log_det
 
     return jax.vmap(jax.vmap(at))(Draws.unpack(rows).z)
 
@@ -206,6 +229,7 @@ class Programs:
     def __init__(self, model: Model) -> None:
         self.standardised, self.without_prior = classify(model)
         self.outputs = _output_shapes(model)
+        self.seconds_per_step: dict[tuple[Any, ...], float] = {}  # Of the chunks run so far.
         self.get = functools.cache(functools.partial(_build, jax.tree.structure(model)))
 
 
@@ -237,3 +261,15 @@ def _output_shapes(model: Model) -> dict[str, jax.ShapeDtypeStruct]:
 
 
 programs_for = per_signature(Programs)
+
+
+def kept_outputs(model: Model, keep: Collection[str] | None) -> dict[str, jax.ShapeDtypeStruct]:
+    """The shape of one draw of each name that is recorded."""
+    outputs = programs_for(model).outputs
+    for name in keep or ():
+        if name not in outputs:
+            raise ValueError(
+                f"keep has {name!r}, which is neither a parameter nor a derived quantity."
+                + suggestion(name, outputs)
+            )
+    return {name: x for name, x in outputs.items() if keep is None or name in keep}

@@ -6,12 +6,13 @@ import math
 
 import numpy as np
 
-from pullback.sampling import mixing, strays
-from pullback.sampling.kernels import MAX_STEPS, Report, State
+from pullback.sampling import fisher, mixing, strays
+from pullback.sampling.kernels import MAX_STEPS, State
 from pullback.sampling.metric import DENSE_UP_TO
 from pullback.sampling.programs import Draws
 from pullback.sampling.warmup import MOST_STEP_CUTS, RESPONSE_WINDOW, Warmup
 
+_BURN_IN = 15  # From one posterior to a similar one.
 _MOST_EXTENSIONS = 5
 _MOST_REJECTED_RUNS = 4
 _MOST_THINNING = 8
@@ -25,17 +26,31 @@ _NUTS_OVERHEAD = 1.5  # A NUTS step's cost, in HMC steps.
 
 
 class ResponsiveWarmup(Warmup):
-    _rejected_runs = 0
-    _thinning = 1.0  # Beyond what the method needs.
+    rejected_runs = 0
+    thinning = 1.0  # Beyond what the method needs.
 
-    def reject_unsafe_run(self, report: Report, done: int) -> bool:
+    def confirms_tuning(self) -> bool:
+        """Whether tuning that was made for other data suits these."""
+        with np.errstate(all="ignore"):
+            self._observe(_BURN_IN)
+            window = self._observe(self.glance // 2)
+            widths = fisher.own_widths(*(x.reshape(-1, self.dimension) for x in window[:2]))
+            return bool(
+                not (self.strays | strays.are_climbing(window)).any()
+                and window.report.acceptance_rate.mean() > 0.85 * self.target_acceptance
+                and (self.cuts_are_futile or not window.report.near_misses.any())
+                and np.abs(np.log(widths)).max() < np.log(2)
+                and mixing.have_settled(window)
+            )
+
+    def reject_unsafe_run(self, divergences: int, near_misses: int) -> bool:
         """Turn a sampling run that diverged into warm-up, if smaller steps are left to try."""
-        draws = report.diverging.size
-        diverged = np.count_nonzero(report.diverging[:, :done]) >= draws / _DRAWS_PER_DIVERGENCE
+        draws = self.settings.chains * self.settings.draws * self.settings.thin
+        diverged = divergences >= draws / _DRAWS_PER_DIVERGENCE
         # Where steps have had to be cut, near misses mean that chains are turned back from a tail.
         # Many chains have already measured their rate in warm-up.
-        heeded = self.step_cuts and not self.has_many_chains
-        near_misses = np.count_nonzero(report.near_misses[:, :done]) if heeded else 0
+        if not self.step_cuts or self.has_many_chains:
+            near_misses = 0
         if not diverged and near_misses < max(3, draws / _DRAWS_PER_NEAR_MISS):
             return False
         if not self._may_reject() or self.method == "metropolis" or self.cuts_are_futile:
@@ -52,15 +67,15 @@ class ResponsiveWarmup(Warmup):
         return self._reject("mixed slowly")
 
     def _may_reject(self) -> bool:
-        return self.settings.warmup is None and self._rejected_runs < _MOST_REJECTED_RUNS
+        return self.settings.warmup is None and self.rejected_runs < _MOST_REJECTED_RUNS
 
     def _reject(self, reason: str) -> bool:
-        self._rejected_runs += 1
+        self.rejected_runs += 1
         self.events.append(f"Discarded a sampling run as warm-up, because it {reason}.")
         return True
 
     def _steps_per_draw(self) -> float:
-        return float(self._thinning * self.length / self.step_size)
+        return float(self.thinning * self.length / self.step_size)
 
     def _respond(self, window: Draws) -> None:
         self._leave_walls_to_nuts(window)
@@ -107,16 +122,18 @@ class ResponsiveWarmup(Warmup):
         # Chains that share a core wait for the longest trajectory among them.
         return time, time * window.report.n_steps.max(axis=0).mean()
 
+    def _may_mix_slowly(self, window: Draws) -> bool:
+        if window.z.shape[1] >= RESPONSE_WINDOW:
+            return mixing.autocorrelation_time(window) > _SLOW
+        # One lag can miss slow mixing, which is likely enough once steps have had to be cut.
+        return bool(self.step_cuts) or mixing.rough_autocorrelation_time(window) > _SLOW
+
     def _answer_slow_mixing(self, window: Draws) -> None:
-        draws = window.z.shape[1]
-        if draws < 20 or not self._can_afford(2):
+        if window.z.shape[1] < 20 or not self._can_afford(2):
             return
-        is_short = draws < RESPONSE_WINDOW
-        estimate = mixing.rough_autocorrelation_time if is_short else mixing.autocorrelation_time
         # The length follows the widest axis, and among very many axes one is wide by chance.
         is_curved = self.length > _FAR_FROM_ROUND and self.dimension <= DENSE_UP_TO
-        # One lag can miss slow mixing, which is likely enough once steps have had to be cut.
-        if not (is_curved or (is_short and self.step_cuts) or estimate(window) > _SLOW):
+        if not (is_curved or self._may_mix_slowly(window)):
             return
         if self.method == "hmc" and is_curved:
             # Only long trajectories reach a curved posterior's tails, which ESS hardly sees.
@@ -148,11 +165,11 @@ class ResponsiveWarmup(Warmup):
 
     def _thin_for(self, time: float) -> bool:
         """Make more transitions for each draw, if it takes ``time`` draws to get a fresh one."""
-        room = min(_MOST_THINNING / self._thinning, MAX_STEPS / self._steps_per_draw())
+        room = min(_MOST_THINNING / self.thinning, MAX_STEPS / self._steps_per_draw())
         if not time > _AIMED_TIME or int(self.thin * room) <= self.thin:
             return False
         thin = min(int(self.thin * room), math.ceil(self.thin * min(room, time / _AIMED_TIME)))
-        self._thinning *= thin / self.thin
+        self.thinning *= thin / self.thin
         self.thin = thin
         self.events.append(f"Mixing was slow, so each draw takes {thin} transitions.")
         return True

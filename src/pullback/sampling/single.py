@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 
 import jax
@@ -12,9 +13,12 @@ from pullback.base.precision import working_precision
 from pullback.model import Model
 from pullback.model.starts import Init
 from pullback.results import Fit, SamplingWarning
+from pullback.sampling import continuation
+from pullback.sampling.checkpointing import open_checkpoint, run_with_checkpoint
+from pullback.sampling.memory import require_room
 from pullback.sampling.progress import progress_bar
-from pullback.sampling.run import require_sampleable, run
-from pullback.sampling.settings import Method, Settings
+from pullback.sampling.run import Run, require_sampleable
+from pullback.sampling.settings import Keep, Method, Settings
 
 
 def sample(
@@ -28,10 +32,16 @@ def sample(
     init: Init = None,
     dtype: DTypeLike = np.float64,
     progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    until_ess: float | None = None,
+    thin: int = 1,
+    keep: Keep = None,
+    tuning: Fit | None = None,
 ) -> Fit:
     """Draw from a model's posterior. The defaults need no tuning.
 
     Each reason not to trust the result is in ``fit.problems``, and raised as a `SamplingWarning`.
+    Ctrl-C returns the draws so far, if there are any, marked as incomplete.
 
     Args:
         seed: An int or a JAX key. ``fit.seed`` holds the one that was used.
@@ -44,11 +54,48 @@ def sample(
             each chain, or a mode from `find_map`.
         dtype: ``float64`` or ``float32``, whatever JAX's own setting is.
         progress: By default a bar is shown in terminals and notebooks, and not in logs.
+        checkpoint: A file that is written as the run goes. The same call resumes from it.
+        until_ess: Go on past ``draws`` until every kept parameter has this bulk and tail ESS, up
+            to 100 times ``draws``.
+        thin: Keep one draw in this many. ``draws`` counts those that are kept.
+        keep: The parameters and derived quantities to record. By default all.
+        tuning: An earlier fit of this model, perhaps to other data. Its tuning replaces warm-up
+            if a short trial shows that it suits.
     """
     require_sampleable(model)
-    settings = Settings.resolve(seed, chains, draws, warmup, method, dtype, init)
+    settings = Settings.resolve(
+        seed, chains, draws, warmup, method, dtype, init, thin, keep, until_ess
+    )
     with working_precision(settings.dtype), progress_bar(progress) as bar:
-        fit = run(model, settings, init, bar)
-    for problem in fit.problems:
-        warnings.warn(str(problem), SamplingWarning, stacklevel=2)
+        require_room(model, settings, settings.draws)
+        if tuning is not None:
+            _require_same_parameters(model, tuning)
+        with open_checkpoint(checkpoint) as file:
+            if file:
+                fit = run_with_checkpoint(
+                    file, model, settings, init, tuning, bar, seeded=seed is not None
+                )
+            else:
+                run = Run.start(model, settings, init, bar)
+                run.warm_up(tuning, keep_starts=init is not None)
+                fit = run.finish_or_interrupt()
+    return warn_of_problems(fit)
+
+
+def warn_of_problems(fit: Fit) -> Fit:
+    # Checking a large fit takes seconds, which someone who has pressed Ctrl-C is not made to wait.
+    try:
+        for problem in fit.model_problems if fit.is_incomplete else fit.problems:
+            warnings.warn(str(problem), SamplingWarning, stacklevel=3)
+    except SamplingWarning as error:
+        error.fit = fit
+        raise
     return fit
+
+
+def _require_same_parameters(model: Model, tuning: Fit) -> None:
+    if continuation.state_of(tuning, "tuning")["layout"] != continuation.layout(model):
+        raise ValueError(
+            "tuning is from a model whose parameters differ from this one's in name, shape, order "
+            "or hierarchy. Leave it out."
+        )

@@ -9,7 +9,7 @@ from pullback.sampling.fisher import own_widths
 from pullback.sampling.kernels import improbable_gap
 from pullback.sampling.programs import Draws
 
-# A region is negligible if it holds less than exp(-30) of the mass, by generous estimates.
+# A region is negligible if it holds less than exp(-30) of the mass, by its density and widths.
 _NEGLIGIBLE_LOG_MASS = 30.0
 
 

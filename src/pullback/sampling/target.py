@@ -56,6 +56,11 @@ class Target:
                 self._shared[i] = None
                 self._own[i] = np.stack([jax.tree.leaves(each)[i] for each in datasets])
 
+    def pace_key(self, method: str) -> tuple[Any, ...]:
+        """Equal for runs that share a compiled chunk."""
+        placement = self.placement
+        return method, self._on_cpu, placement.mesh, placement.width, self._width, self.leading
+
     @functools.cached_property
     def _data(self) -> list[tuple[Any, Any]]:
         shared = self.placement.keep(self._shared)
@@ -72,6 +77,14 @@ class Target:
         """The first arguments of a program, after the model."""
         split = split_arguments(name, many=bool(self.leading))[2:]
         return [share.place(arg, each) for arg, each in zip(args, split, strict=False)]
+
+    def constrain(
+        self, index: int, coordinates: Any, block: Any, part: slice, names: tuple[str, ...]
+    ) -> list[np.ndarray]:
+        """The named values, then the log-det, for some draws of a block on one share's device."""
+        values, log_det = self.call("constrain", index, coordinates, block, names=names)
+        used = *[slice(None)] * (1 + len(self.leading)), part
+        return [self.placement.shares[index].fetch(x)[used] for x in (*values, log_det)]
 
     def inspect(
         self,

@@ -23,6 +23,7 @@ _APPROACH = 4
 _MOST_REPEATS = 25
 _NEGLIGIBLE_SHARE = 0.1  # Among many chains, a few always seem to climb.
 _PLANNED = sum(_WINDOWS)
+_MOST_PLANNED = 2000  # A window is held whole, so its size must not follow the user's warm-up.
 # The iterations that responses may add to a default warm-up, and the window that each runs.
 _RESPONSE_BUDGET = 3000
 RESPONSE_WINDOW = 100
@@ -63,7 +64,7 @@ class Warmup:
     def run(self) -> None:
         planned = _PLANNED
         if self.settings.warmup is not None:
-            planned = min(self.budget, max(_PLANNED, self.budget // 2))
+            planned = min(self.budget, max(_PLANNED, self.budget // 2), _MOST_PLANNED)
         edges = np.round(np.cumsum([0, *_WINDOWS]) * planned / _PLANNED).astype(int)
         sizes = [int(size) for size in np.diff(edges) if size]
         if not sizes:
@@ -81,8 +82,15 @@ class Warmup:
             for position, size in enumerate(learning):
                 self._learn(size, conditioning=position < 2)
             self._respond(self._tune_step_size(sizes[-1]))
-            while self.settings.warmup is not None and self.spent < self.budget:
-                self._observe(min(RESPONSE_WINDOW, self.budget - self.spent))
+            self.use_up_budget()
+
+    def use_up_budget(self) -> None:
+        """A number of iterations that the user gave is exact."""
+        while self.settings.warmup is not None and self.spent < self.budget:
+            self._observe(min(RESPONSE_WINDOW, self.budget - self.spent))
+
+    def kept_plan(self) -> Plan:
+        return self.plan()._replace(thin=self.thin * self.settings.thin)
 
     def plan(self, gain: float = 0.0, max_steps: int = MAX_STEPS) -> Plan:
         # One length suits a posterior that is as round as it looks. Otherwise it has many scales.
@@ -111,7 +119,7 @@ class Warmup:
             warmup=self.spent,
             step_size=float(self.step_size[dataset]),
             trajectory_length=float(self.length[dataset]) if self.method == "hmc" else None,
-            transitions_per_draw=self.thin,
+            transitions_per_draw=self.thin * self.settings.thin,
             metric=self.chains.metric.kind,
             standardised=self.chains.target.programs.standardised,
             events=tuple(events),

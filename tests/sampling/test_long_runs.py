@@ -1,0 +1,225 @@
+"""Interrupting, extending, thinning, and keeping within memory."""
+
+import itertools
+import signal
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pullback as pb
+from pullback.sampling import chains, many, run, target
+from pullback.sampling.recording import Recording
+from tests import worked_examples
+from tests.sampling.assertions import assert_moments, assert_same_draws, sample_with_problems
+
+MODEL = worked_examples.commensurate()
+TAU = 3.859078, 2.776987
+few_draws = pytest.mark.filterwarnings("ignore::pullback.SamplingWarning")
+
+
+def press_ctrl_c(monkeypatch, owner, name, call):
+    original, calls = getattr(owner, name), itertools.count(1)
+
+    def interrupted(*args):
+        if next(calls) == call:
+            signal.raise_signal(signal.SIGINT)
+        return original(*args)
+
+    monkeypatch.setattr(owner, name, interrupted)
+
+
+def test_ctrl_c_keeps_the_draws_so_far(monkeypatch):
+    whole = pb.sample(MODEL, seed=1)
+    monkeypatch.setattr(chains, "_CHUNK_SECONDS", 1e-4)
+    press_ctrl_c(monkeypatch, Recording, "_record", 2 * len(whole.stats["lp"]) + 1)
+    with pytest.warns(pb.SamplingWarning, match=r"interrupted after \d+ of 1000 draws"):
+        partial = pb.sample(MODEL, seed=1)
+    monkeypatch.undo()
+    done = partial.stats["lp"].shape[1]
+    assert 0 < done < 1000
+    assert partial.problems[0].kind == "incomplete"
+    np.testing.assert_equal(partial.draws, {k: x[:, :done] for k, x in whole.draws.items()})
+    finished = pb.extend(MODEL, partial)
+    assert_same_draws(finished, whole)
+    assert not finished.problems
+
+
+def test_ctrl_c_during_the_checks_keeps_every_draw_even_if_warnings_are_errors(monkeypatch):
+    press_ctrl_c(monkeypatch, run, "probe", 1)
+    with pytest.raises(pb.SamplingWarning, match="1000 of 1000") as raised:
+        pb.sample(MODEL, seed=1)
+    assert_moments(raised.value.fit.draws["tau"], *TAU)
+
+
+def test_ctrl_c_in_warm_up_is_raised(monkeypatch):
+    press_ctrl_c(monkeypatch, chains.Chains, "window", 3)
+    with pytest.raises(KeyboardInterrupt):
+        pb.sample(MODEL, seed=1)
+
+
+def test_ctrl_c_keeps_the_finished_data_sets(monkeypatch):
+    press_ctrl_c(monkeypatch, many, "_store", 3)
+    monkeypatch.setattr(many, "batch_size", lambda *_: 1)
+    with pytest.warns(pb.SamplingWarning, match="interrupted after 2 of 4"):
+        fits = pb.sample_many(MODEL, {"mean_c": np.full(4, 12.4)}, seed=1, keep="tau")
+    assert fits.healthy.tolist() == [True, True, False, False]
+    assert_moments(fits[1].draws["tau"], *TAU)
+    assert np.isnan(fits.draws["tau"][2:]).all()
+
+
+def test_an_error_in_a_derived_quantity_spares_the_parameters(monkeypatch):
+    def sign(x):
+        if (np.asarray(x) > 3.2).any():
+            raise ArithmeticError("too large")
+        return np.sign(x).astype(np.int32)
+
+    def derived(x):
+        shape = jax.ShapeDtypeStruct((), np.int32)
+        return {"sign": jax.pure_callback(sign, shape, x, vmap_method="broadcast_all")}
+
+    monkeypatch.setattr(target, "_MOST_ROWS", 32)
+    model = pb.Model({"x": pb.Normal(0, 1)}, derived=derived)
+    problems, fit = sample_with_problems(model, dtype=np.float32, draws=4000)
+    assert "too large" in str(problems["derived"])
+    assert_moments(fit.draws["x"], 0, 1)
+    x, computed = fit.draws["x"], ~np.isnan(fit.draws["sign"])
+    assert computed.mean() > 0.5
+    assert not computed[x > 3.2].any()
+    np.testing.assert_equal(fit.draws["sign"][computed], np.sign(x[computed]))
+
+
+@few_draws
+@given(first=st.integers(1, 700), more=st.integers(1, 700), thin=st.integers(1, 3))
+def test_an_extended_fit_is_the_longer_run(first, more, thin):
+    options = {"seed": 2, "warmup": 40, "thin": thin}
+    short = pb.sample(MODEL, draws=first, **options)
+    extended = pb.extend(MODEL, short, draws=more)
+    assert_same_draws(extended, pb.sample(MODEL, draws=first + more, **options))
+    assert short.stats["lp"].shape[1] == first
+    assert extended.num_gradients >= short.num_gradients + 2 * more * thin
+
+
+def test_a_saved_fit_extends_and_another_model_is_refused(tmp_path):
+    fit = pb.sample(MODEL, seed=1)
+    fit.save(tmp_path / "fit")
+    assert_same_draws(
+        pb.extend(MODEL, pb.load(tmp_path / "fit")), pb.extend(MODEL, fit, draws=1000)
+    )
+    for other, message in [
+        (MODEL.with_data({"mean_c": 12.5}), "its data differ"),
+        (worked_examples.commensurate(pb.Gamma(2, rate=0.51)), "its log density differs"),
+        (worked_examples.event_rate(), "its parameters"),
+    ]:
+        with pytest.raises(ValueError, match=f"{message}.*tuning=fit"):
+            pb.extend(other, fit)
+
+
+def test_until_ess_reaches_its_goal_without_much_to_spare():
+    def least(fit):
+        summary = fit.summary(fit.parameters)
+        return min(summary.columns["ess_bulk"].min(), summary.columns["ess_tail"].min())
+
+    fit = pb.sample(MODEL, seed=1, draws=200, until_ess=20_000)
+    assert 20_000 <= least(fit) < 30_000
+    assert_moments(fit.draws["tau"], *TAU)
+    assert_same_draws(pb.extend(MODEL, fit, until_ess=10_000), fit)
+    assert 35_000 <= least(pb.extend(MODEL, fit, until_ess=35_000)) < 50_000
+
+
+def test_until_ess_stops_at_its_cap_and_says_so():
+    problems, fit = sample_with_problems(MODEL, draws=20, until_ess=1e9)
+    assert fit.stats["lp"].shape[1] == 2000
+    assert "short of until_ess=1e+09" in str(problems["until_ess"])
+
+
+def test_tuning_is_reused_where_it_suits_and_replaced_where_not():
+    model = pb.Model(
+        {"mu": pb.real(2)},
+        lambda mu, data: pb.Normal(mu, data["se"]).log_prob(data["y"]).sum(),
+        data={"y": np.zeros(2), "se": np.array([1.0, 0.01])},
+    )
+    first = pb.sample(model, seed=1)
+    for y, se, reused in [
+        ([2.0, 0.02], [1.1, 0.01], True),
+        ([0.0, 0.0], [100.0, 0.01], False),
+        ([0.0, 0.0], [1.0, 1e-4], False),
+        ([1e6, 0.0], [1.0, 0.01], None),
+    ]:
+        fit = pb.sample(model.with_data({"y": y, "se": se}), seed=2, tuning=first)
+        assert_moments(fit.draws["mu"], y, se)
+        assert reused in (None, fit.tuning.warmup < 100)
+    exact = pb.sample(model, seed=3, tuning=first, warmup=0, chains=5)
+    assert (exact.tuning.warmup, exact.tuning.step_size) == (0, first.tuning.step_size)
+    assert_moments(exact.draws["mu"], [0, 0], [1, 0.01])
+    with pytest.raises(ValueError, match="parameters differ"):
+        pb.sample(MODEL, tuning=first)
+    with pytest.raises(ValueError, match="Pass method='hmc'"):
+        pb.sample(model, tuning=first, method="metropolis")
+
+
+def test_hierarchical_tuning_is_reused():
+    earlier = pb.sample(MODEL.with_data({"mean_c": 12.0}), seed=1)
+    for init in None, {"tau": 1.0}:
+        assert_moments(pb.sample(MODEL, seed=2, tuning=earlier, init=init).draws["tau"], *TAU)
+
+
+@few_draws
+def test_thinning_keeps_every_nth_draw_however_slow_one_is(monkeypatch):
+    options = {"seed": 1, "warmup": 40}
+    whole = pb.sample(MODEL, draws=210, **options)
+    for seconds in chains._CHUNK_SECONDS, 1e-9:
+        monkeypatch.setattr(chains, "_CHUNK_SECONDS", seconds)
+        thinned = pb.sample(MODEL, draws=30, thin=7, **options)
+        np.testing.assert_allclose(thinned.draws["tau"], whole.draws["tau"][:, 6::7], rtol=1e-13)
+        assert thinned.stats["n_steps"].sum() == whole.stats["n_steps"].sum()
+        assert abs(thinned.num_gradients - whole.num_gradients) < 0.3 * whole.num_gradients
+
+
+@pytest.mark.parametrize("keep", ["tau", ["drift"]])
+def test_only_the_kept_names_are_recorded(keep):
+    fit, whole = pb.sample(MODEL, seed=1, keep=keep), pb.sample(MODEL, seed=1)
+    (name,) = fit.draws
+    assert name in keep
+    assert fit.parameters == (("tau",) if name == "tau" else ())
+    np.testing.assert_allclose(fit.draws[name], whole.draws[name], rtol=1e-12, atol=1e-13)
+    assert list(pb.extend(MODEL, fit, draws=1).draws) == [name]
+
+
+def test_chains_that_disagree_about_a_name_that_is_not_kept_are_reported():
+    model = pb.Model({"x": pb.real(), "y": pb.Normal(0, 1)}, lambda x: -50 * (jnp.abs(x) - 8) ** 2)
+    starts = [{"x": x} for x in (-8, -8, 8, 8)]
+    problems, _ = sample_with_problems(model, init=starts, keep="y", warmup=200)
+    assert problems["r_hat"].names == ("x",)
+
+
+def test_a_run_that_cannot_fit_in_memory_is_refused_with_its_size():
+    large = pb.Model({"x": pb.Normal(0, 1).expand(10**6)})
+    with pytest.raises(MemoryError, match=r"4 chains x 1,000,000 draws.* 32,001.0 GB.*keep="):
+        pb.sample(large, chains=4, draws=10**6)
+    with pytest.raises(MemoryError, match="1,000,000,000,000 chains"):
+        pb.sample(MODEL, chains=10**12)
+    with pytest.raises(MemoryError, match=r"100,000 data sets.*reduce="):
+        pb.sample_many(MODEL, {"mean_c": np.zeros(10**5)}, draws=10**6)
+
+
+def test_device_memory_does_not_grow_with_draws_or_warm_up(monkeypatch):
+    def peak(**options):
+        sizes.clear()
+        with warnings.catch_warnings(action="ignore"):
+            pb.sample(MODEL, seed=1, **options)
+        return max(sizes)
+
+    def measured(*args, **options):
+        result = call(*args, **options)
+        sizes.append(sum(x.nbytes for x in jax.live_arrays()))
+        return result
+
+    sizes, call = [], target.Target.call
+    monkeypatch.setattr(target.Target, "call", measured)
+    monkeypatch.setattr(chains, "_THREAD_SECONDS", np.inf)
+    assert peak(draws=20_000, warmup=10_000) <= peak(draws=2000, warmup=200)
