@@ -1,5 +1,6 @@
 """The site's source is the repository itself, so a link that works there works here too."""
 
+import logging
 import re
 import shutil
 import sys
@@ -7,6 +8,7 @@ from importlib.metadata import version as installed_version
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent))
+logging.getLogger("jax").setLevel(logging.WARNING)
 
 project = "pullback"
 release = installed_version(project)
@@ -28,6 +30,7 @@ napoleon_use_ivar = True
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
+html_theme_options = {"light_css_variables": {"code-font-size": "72%"}}  # Fits 100 columns.
 html_title = f"{project} {release}"
 html_show_copyright = False
 html_copy_source = False

@@ -1,7 +1,10 @@
 """A Sphinx extension that ends docs/api.md with the docstring of every public name."""
 
+import functools
 import importlib
 import inspect
+
+from sphinx.util.inspect import stringify_signature
 
 import pullback as pb
 
@@ -17,25 +20,57 @@ _LAYERS = {
     "distributions": "Distributions",
 }
 _NAMESPACES = {"plots": "Plots", "borrowing": "Borrowing", "special": "Special functions"}
+# Classes that users are handed, and never name.
+_RETURNED = {"results": ["Summary", "Tuning"], "checks": ["Finding"]}
 # Methods that one layer offers to another, and not to users.
 _INTERNAL = {
-    "Model": "bijectors, checked_values, evaluate, fill, join, require_inside, signature, split",
-    "Bijector": "parts, start_scale",
+    "Model": "bijectors checked_values evaluate fill join of require_inside signature split",
+    "Bijector": "parts start_scale",
+    "Distribution": "pull_back",
+    "Success": "critical_share",
+    "SurvivalArm": "rows",
 }
+
+
+def _methods(cls):
+    """Those that the class introduces: an override is described with its base."""
+    kinds = (property, functools.cached_property, classmethod)
+    public_bases = [base for base in cls.__mro__[1:] if base.__name__ in pb.__all__]
+    return [
+        name
+        for name, member in vars(cls).items()
+        if (inspect.isfunction(member) or isinstance(member, kinds))
+        and not name.startswith("_")
+        and name not in _INTERNAL.get(cls.__name__, "").split()
+        and not any(hasattr(base, name) for base in public_bases)
+        and (inspect.getdoc(member) or inspect.isabstract(cls))
+    ]
+
+
+def _arguments(cls):
+    """Sphinx would show those of ``__new__``, which for a distribution takes anything."""
+    if not inspect.isfunction(cls.__init__) or inspect.isabstract(cls):
+        return "()"
+    _, *parameters = inspect.signature(cls.__init__).parameters.values()
+    shown = inspect.Signature([each for each in parameters if not each.name.startswith("_")])
+    return stringify_signature(shown, show_annotation=False)
 
 
 def _entry(name, value):
     if not inspect.isclass(value):
         return f".. autofunction:: {name}\n"
-    hidden = f"   :exclude-members: {_INTERNAL[name]}\n" if name in _INTERNAL else ""
-    return f".. autoclass:: {name}\n   :members:\n{hidden}"
+    methods = ", ".join(_methods(value))
+    options = f"   :members: {methods}\n   :undoc-members:\n" if methods else ""
+    return f".. autoclass:: {name}{_arguments(value)}\n{options}"
 
 
-def _section(title, module, names):
-    entries = "\n".join(_entry(name, getattr(module, name)) for name in names)
-    return (
-        f"\n## {title}\n\n```{{eval-rst}}\n.. currentmodule:: {module.__name__}\n\n{entries}```\n"
-    )
+def _entries(module_name, names):
+    module = importlib.import_module(module_name)
+    # Abstract bases, then functions, then classes.
+    values = {name: getattr(module, name) for name in names}
+    order = sorted(names, key=lambda n: (not inspect.isabstract(values[n]), n[0].isupper()))
+    entries = "\n".join(_entry(name, values[name]) for name in order)
+    return f"\n```{{eval-rst}}\n.. currentmodule:: {module_name}\n\n{entries}```\n"
 
 
 def add_reference(app, docname, source):
@@ -43,15 +78,15 @@ def add_reference(app, docname, source):
         return
     by_layer = {layer: [] for layer in _LAYERS}
     for name in pb.__all__:
-        value = getattr(pb, name)
-        layer = inspect.getmodule(value).__name__.split(".")[1]
+        layer = inspect.getmodule(getattr(pb, name)).__name__.split(".")[1]
         if layer not in _NAMESPACES:
             by_layer[layer].append(name)
     for layer, names in by_layer.items():
-        source[0] += _section(_LAYERS[layer], pb, names)
+        source[0] += f"\n## {_LAYERS[layer]}\n" + _entries("pullback", names)
+        source[0] += _entries(f"pullback.{layer}", _RETURNED.get(layer, []))
     for name, title in _NAMESPACES.items():
         module = importlib.import_module(f"pullback.{name}")
-        source[0] += _section(title, module, module.__all__)
+        source[0] += f"\n## {title}\n" + _entries(module.__name__, module.__all__)
 
 
 def setup(app):
