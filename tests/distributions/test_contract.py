@@ -15,6 +15,7 @@ INF = np.inf
 COV = np.array([[2.0, -0.6], [-0.6, 0.5]])
 LINE = [-40.0, -1.3, 0.0, 0.4, 1.0, 2.5, 60.0]
 COUNTS = [-1, 0, 1, 1.5, 2, 7, 10, 11]
+ROWS = [[2, 0, 3], [0, 5, 0], [2, 1, 3], [-1, 3, 3], [0.5, 1.5, 3]]
 PAIRS = [[0.3, -1.0], [4.0, 2.0]]
 
 
@@ -28,6 +29,21 @@ def lkj(factors):
         np.log(np.linalg.det(f @ f.T) * f[1, 1] / (3 * np.pi**2 / 16)) if f[2, 2] < 2 else -INF
         for f in factors
     ]
+
+
+def ordered_logistic(classes):
+    probs = np.diff(special.expit(np.array([-INF, -1, 0.5, INF]) - 0.3))
+    return stats.rv_discrete(values=(range(3), probs)).logpmf(classes)
+
+
+def censored_weibull(x):
+    peer = stats.weibull_min(1.5, 0, 2)
+    cases = [x == 0.4, x == 2.5, (x > 0.4) & (x < 2.5)]
+    return np.select(cases, [peer.logcdf(x), peer.logsf(x), peer.logpdf(x)], -INF)
+
+
+def counts_of(peer):
+    return lambda _: [*map(peer.logpmf, ROWS[:2]), -INF, -INF, -INF]
 
 
 class Case(NamedTuple):
@@ -80,6 +96,25 @@ CASES = {
         invalid=1.0,
     ),
     "LKJCholesky": Case(lambda c: pb.LKJCholesky(3, c), (2,), lkj, [FACTOR, 3 * np.eye(3)]),
+    "LKJ": Case(
+        lambda c: pb.LKJ(3, c),
+        (2,),
+        lambda x: [np.log(np.linalg.det(x[0]) / (3 * np.pi**2 / 16)), -INF, -INF],
+        [FACTOR @ FACTOR.T, 3 * np.eye(3), 1.9 * np.eye(3) - 0.9],
+    ),
+    "Ordered": Case(
+        lambda s: pb.Ordered(pb.Normal(1, s), 2),
+        (2,),
+        lambda x: [np.log(2 * stats.norm(1, 2).pdf(x[0]).prod()), -INF],
+        [[-1.0, 0.3], [4.0, 2.0]],
+    ),
+    "Ordered_bounded": Case(
+        lambda b: pb.Ordered(pb.Beta(2, b), 3),
+        (3,),
+        lambda x: [np.log(6 * stats.beta(2, 3).pdf(x[0]).prod()), -INF],
+        [[0.1, 0.3, 0.8], [0.1, 0.3, 1.2]],
+    ),
+    "Censored": Case(lambda s: pb.Weibull(1.5, scale=s).censor(0.4, 2.5), (2,), censored_weibull),
     "Mixture": Case(
         lambda s, w: pb.Mixture(w, [pb.Gamma(2, rate=s), pb.Uniform(0, 2), pb.LogNormal(0, 1)]),
         (2, [0.2, 0.3, 0.5]),
@@ -143,6 +178,28 @@ CASES = {
         COUNTS,
         INF,
     ),
+    "OrderedLogistic": Case(pb.OrderedLogistic, (0.3, [-1, 0.5]), ordered_logistic, COUNTS, INF),
+    "BetaBinomial": Case(
+        pb.BetaBinomial, (10, 0.5, 30), stats.betabinom(10, 0.5, 30).logpmf, COUNTS
+    ),
+    "Multinomial": Case(
+        lambda n, p: pb.Multinomial(n, probs=p),
+        (5, [0.25, 0.5, 0.25]),
+        counts_of(stats.multinomial(5, [0.25, 0.5, 0.25])),
+        ROWS,
+    ),
+    "Multinomial_logits": Case(
+        lambda x, n: pb.Multinomial(n, logits=x),
+        (np.log([1, 2, 1]), 5),
+        counts_of(stats.multinomial(5, [0.25, 0.5, 0.25])),
+        ROWS,
+    ),
+    "DirichletMultinomial": Case(
+        pb.DirichletMultinomial,
+        (5, [0.5, 2, 30]),
+        counts_of(stats.dirichlet_multinomial([0.5, 2, 30], 5)),
+        ROWS,
+    ),
     "Poisson": Case(lambda r: pb.Poisson(rate=r), (3,), stats.poisson(3).logpmf, COUNTS),
     "Poisson_log": Case(
         lambda x: pb.Poisson(log_rate=x), (1,), stats.poisson(np.e).logpmf, COUNTS, INF
@@ -155,7 +212,11 @@ CASES = {
     ),
 }
 every_case = pytest.mark.parametrize("name", CASES)
-CONTINUOUS = [name for name, case in CASES.items() if not case.build(*case.args).is_discrete]
+PRIORS = [
+    name
+    for name, case in CASES.items()
+    if not case.build(*case.args).is_discrete and name != "Censored"
+]
 
 
 def test_every_public_family_is_listed():
@@ -187,16 +248,17 @@ def test_log_prob_matches_scipy_and_is_nan_for_bad_input(x64, name):
 @every_case
 def test_expands_and_follows_float32(name):
     case = CASES[name]
-    point = np.array(case.points[2 if len(case.points) > 3 else 0], float)
+    inside = 4 if name == "Censored" else 0 if np.ndim(case.points) > 1 else 2
+    point = np.array(case.points[inside], float)
     expanded = case.build(*case.args).expand((2, 3))
     log_prob = jax.jit(lambda dist, x: dist.log_prob(x))(expanded, point)
     assert (log_prob.shape, log_prob.dtype) == ((2, 3), np.float32)
     with np.errstate(all="ignore"):
-        expected = case.oracle(np.array(case.points, float))[2 if len(case.points) > 3 else 0]
+        expected = case.oracle(np.array(case.points, float))[inside]
     np.testing.assert_allclose(log_prob, expected, rtol=2e-5)
 
 
-@pytest.mark.parametrize("name", CONTINUOUS)
+@pytest.mark.parametrize("name", PRIORS)
 def test_prior_from_u_equals_log_prob_through_the_bijector(x64, name):
     case = CASES[name]
     dist = case.build(*case.args).expand(2)

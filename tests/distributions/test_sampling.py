@@ -16,6 +16,11 @@ CASES = {
     "Categorical": (pb.Categorical(probs=[0.25, 0.5, 0.25]), (1, 0.5)),
     "Poisson": (pb.Poisson(rate=[0.1, 30, 1e12]), 2 * [[0.1, 30, 1e12]]),
     "NegativeBinomial": (pb.NegativeBinomial(mean=3, concentration=2), (3, 7.5)),
+    "BetaBinomial": (pb.BetaBinomial(10, 2, 3), stats.betabinom(10, 2, 3).stats()),
+    "OrderedLogistic": (pb.OrderedLogistic(1, 1 + np.log([1 / 3, 3])), (1, 0.5)),
+    "Multinomial": (pb.Multinomial(8, logits=np.log([1, 3])), ([2, 6], [1.5, 1.5])),
+    "DirichletMultinomial": (pb.DirichletMultinomial(10, [2, 3]), ([4, 6], [6, 6])),
+    "LKJ": (pb.LKJ(3, 2), (np.eye(3), (1 - np.eye(3)) / 6)),
     "Dirichlet": (pb.Dirichlet([1, 3]), ([0.25, 0.75], 2 * [3 / 80])),
     "MultivariateNormal": (pb.MultivariateNormal([1, 2], cov=COV), ([1, 2], [2, 0.5])),
     "LKJCholesky": (
@@ -57,6 +62,12 @@ def test_correlations(x64):
     factors = np.asarray(draw(lkj))
     assert_mean_is((1 + 5 * np.eye(5)) / 6, (factors @ factors.swapaxes(1, 2)) ** 2)
     assert_mean_is(np.asarray(quick_jit(lambda d: d.mean)(lkj)), factors)
+
+
+def test_sorted_and_censored_draws(x64):
+    exponential = pb.Exponential(rate=1)
+    assert_mean_is([1 / 3, 5 / 6, 11 / 6], np.asarray(draw(pb.Ordered(exponential, 3))))
+    assert_mean_is([1 - np.exp(-1), 1], np.asarray(draw(exponential.censor(upper=[1, np.inf]))))
 
 
 def test_an_invalid_traced_parameter_gives_nan_in_its_own_draws():

@@ -19,6 +19,11 @@ def test_an_index_past_the_end_is_an_error_unless_it_may_be_meant():
         check(lambda x, data: jnp.take(x, data, mode="clip").sum(), [1, 3])
 
 
+def test_a_likelihood_that_looks_up_classes_does_not_excuse_a_bad_index():
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        check(lambda x, data: pb.Categorical(logits=x[data]).log_prob(data[0]), [1, 3])
+
+
 def test_negative_data_is_suspect_only_as_an_index():
     def log_density(x, data):
         return (x[data["group"]] * data["sign"]).sum()

@@ -4,9 +4,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mpmath import mp
 
-from pullback.special.gamma_ratios import log_beta
+from pullback.special.gamma_ratios import log_beta, log_gamma
 
 evaluate = jax.jit(jax.value_and_grad(log_beta))
+slopes = jax.jit(jax.value_and_grad(jax.grad(log_gamma)))
+
+
+@given(st.floats(-3, 3) | st.floats(-150, 300))
+def test_the_derivatives_of_log_gamma_match_mpmath(x64, log10_x):
+    x = 10**log10_x
+    first, second = slopes(x)
+    assert first == pytest.approx(float(mp.digamma(x)), rel=1e-14, abs=2e-15)
+    assert second == pytest.approx(float(mp.psi(1, x)), rel=1e-13, abs=1e-150)
 
 
 @given(st.floats(-6, 14), st.floats(-6, 14))

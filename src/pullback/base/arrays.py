@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ Shape: TypeAlias = tuple[int, ...]
 ShapeLike: TypeAlias = int | Sequence[int]
 # A float, a list, or a NumPy, pandas or JAX array. No type covers these and their arithmetic.
 Numbers: TypeAlias = Any
+Seed: TypeAlias = int | jax.Array
+Tree = TypeVar("Tree")
 
 # How far a sum may be from 1, or a matrix from symmetric. Loose enough for float32 input.
 EQUALITY_TOLERANCE = 1e-5
@@ -57,7 +59,7 @@ def is_key(value: Any) -> bool:
     return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
-def as_seed(seed: Any) -> int:
+def as_seed(seed: Seed) -> int:
     """An int, from an int or a JAX key of either style."""
     if is_key(seed) or (isinstance(seed, jax.Array) and seed.shape == (2,)):
         return int(jax.random.bits(seed, dtype=np.uint32))
@@ -105,6 +107,11 @@ def require(holds: Numbers, name: str, value: Numbers, requirement: str) -> None
 def readable(value: Numbers) -> Numbers:
     """A NumPy array if the value is known, so that tests on it stay known inside ``jit``."""
     return np.asarray(value) if is_known(value) else value
+
+
+def tree_where(condition: Numbers, chosen: Tree, otherwise: Tree) -> Tree:
+    """``jnp.where``, leaf by leaf."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
 def as_floats(*values: Any) -> tuple[Any, ...]:

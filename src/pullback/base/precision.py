@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import DTypeLike
 
 
 @contextmanager
@@ -16,8 +15,3 @@ def working_precision(dtype: DTypeLike = np.float64) -> Iterator[None]:
     """Compute in ``dtype`` on this thread, with matrix products never rounded to TF32."""
     with jax.enable_x64(np.dtype(dtype) == np.float64), jax.default_matmul_precision("highest"):
         yield
-
-
-def matmul(a: ArrayLike, b: ArrayLike) -> jax.Array:
-    """``a @ b`` at full precision, for code that may run outside ``working_precision``."""
-    return jnp.matmul(a, b, precision="highest")

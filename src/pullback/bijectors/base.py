@@ -65,6 +65,7 @@ class Bijector(Immutable, ABC):
 
     @property
     def changes_dimension(self) -> bool:
+        """Whether the image is a lower-dimensional set, as a simplex is."""
         return math.prod(self.free_shape) != math.prod(self.shape)
 
     def parts(self) -> Iterator[Bijector]:
@@ -82,9 +83,11 @@ class Bijector(Immutable, ABC):
         return x, jnp.asarray(log_det, u.dtype)
 
     def forward(self, u: Numbers) -> Array:
+        """The constrained point ``x``."""
         return self.forward_and_log_det(u)[0]
 
     def inverse(self, x: Numbers) -> Array:
+        """The ``u`` that maps to ``x``. It means nothing unless ``contains(x)``."""
         x = self._one_point(x, "x", self.shape)
         return self._in_precision_of(x)._inverse(x)
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pullback.base.arrays import Numbers, is_known, readable, require
+from pullback.base.arrays import Numbers, is_known, readable, require, tree_where
 
 # Whether the (lower, upper) bound is finite. Each case has its own formula.
 Case: TypeAlias = tuple[bool, bool]
@@ -61,7 +60,7 @@ def by_case(
         )
         if otherwise is None:
             return result
-        return jax.tree.map(lambda a, b: jnp.where(applies, a, b), result, otherwise)
+        return tree_where(applies, result, otherwise)
 
     selected: Any = None
     for case in cases:

@@ -5,12 +5,10 @@ from __future__ import annotations
 import math
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
 from pullback.base.arrays import Numbers, as_numbers, broadcast_shapes, readable, require
-from pullback.base.precision import matmul
+from pullback.base.linalg import is_lower_triangular, matmul, solve_lower
 from pullback.bijectors.base import Bijector
 
 
@@ -34,12 +32,7 @@ class TriangularAffine(Affine):
         return self.loc + matmul(self.scale, u), log_det
 
     def _inverse(self, x: Array) -> Array:
-        return solve_triangular(self.scale, x - self.loc, lower=True)
-
-
-def is_lower_triangular(matrix: Numbers) -> Numbers:
-    """One answer for each matrix on the last two axes, in NumPy or JAX."""
-    return ((matrix == 0) | np.tri(matrix.shape[-1], dtype=bool)).all(axis=(-2, -1))
+        return solve_lower(self.scale, x - self.loc)
 
 
 def affine(loc: Numbers, scale: Numbers) -> Affine:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from pullback.base.arrays import as_count
-from pullback.base.precision import matmul
+from pullback.base.linalg import matmul
 from pullback.bijectors.base import Bijector
 from pullback.special.logspace import softplus
 
@@ -26,6 +26,19 @@ def correlation_factor(u: Array, k: int) -> tuple[Array, Array, Array]:
     factor = jnp.where(np.eye(k, dtype=bool), 1, jnp.tanh(free)) * jnp.exp(log_left)
     log_det = jnp.sum(jnp.where(below, 2 * log_sech + log_left, 0), axis=(-2, -1))
     return factor, jnp.sum(log_sech, axis=-1), log_det
+
+
+def log_det_of_product(log_diagonal: Array) -> Array:
+    """The log-det of ``L @ L.T`` in a correlation factor ``L``, from the log of its diagonal."""
+    rows_below = jnp.arange(log_diagonal.shape[-1] - 1, -1, -1, dtype=log_diagonal.dtype)
+    return jnp.sum(rows_below * log_diagonal, axis=-1)
+
+
+def correlation_matrix(u: Array, k: int) -> tuple[Array, Array, Array]:
+    """As `correlation_factor`, but with the matrix and the log-det of `corr_matrix`."""
+    factor, log_diagonal, log_det = correlation_factor(u, k)
+    matrix = jnp.where(np.eye(k, dtype=bool), 1, _times_transpose(factor))
+    return matrix, log_diagonal, log_det + log_det_of_product(log_diagonal)
 
 
 def _covariance_factor(u: Array, k: int) -> tuple[Array, Array, Array]:
@@ -48,8 +61,8 @@ def _log_sds_and_partial_correlations(factor: Array) -> Array:
 
 
 def _times_transpose(factor: Array) -> Array:
-    product = matmul(factor, factor.T)
-    return jnp.where(np.tri(len(factor), dtype=bool), product, product.T)
+    product = matmul(factor, factor.mT)
+    return jnp.where(np.tri(factor.shape[-1], dtype=bool), product, product.mT)
 
 
 class MatrixBijector(Bijector):
@@ -74,10 +87,8 @@ class CorrMatrix(MatrixBijector):
     support = "of symmetric positive-definite matrices with a unit diagonal"
 
     def _forward_and_log_det(self, u: Array) -> tuple[Array, Array]:
-        k = self.shape[0]
-        factor, log_diagonal, log_det = correlation_factor(u, k)
-        log_det += jnp.sum(jnp.arange(k - 1, -1, -1, dtype=u.dtype) * log_diagonal)
-        return jnp.where(np.eye(k, dtype=bool), 1, _times_transpose(factor)), log_det
+        matrix, _, log_det = correlation_matrix(u, self.shape[0])
+        return matrix, log_det
 
     def _inverse(self, x: Array) -> Array:
         return _partial_correlations(jnp.linalg.cholesky(x))

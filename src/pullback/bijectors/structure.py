@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
-from jax.extend.core import Jaxpr, Var
-
 from pullback.base.arrays import Shape
 
 # Primitives for which, when input and output have one shape, element i depends on element i only.
@@ -32,18 +30,17 @@ class _Dependence(IntEnum):
     MIXED = 2
 
 
-def is_elementwise(trace: Jaxpr, shape: Shape) -> bool:
+def is_elementwise(trace: Any, shape: Shape) -> bool:
     """True only if it is certain. A primitive that is not known counts as mixing elements."""
     return _propagate(trace, [_Dependence.ELEMENTWISE], shape) == [_Dependence.ELEMENTWISE]
 
 
-def _propagate(trace: Jaxpr, inputs: Sequence[_Dependence], shape: Shape) -> list[_Dependence]:
+def _propagate(trace: Any, inputs: Sequence[_Dependence], shape: Shape) -> list[_Dependence]:
     """How each output depends on the point, given how each input does."""
-    known = dict(zip(trace.invars, inputs, strict=True))
+    known = dict(zip(map(id, trace.invars), inputs, strict=True))
 
     def look_up(atoms: Sequence[Any]) -> list[_Dependence]:
-        none = _Dependence.NONE
-        return [known.get(atom, none) if isinstance(atom, Var) else none for atom in atoms]
+        return [known.get(id(atom), _Dependence.NONE) for atom in atoms]
 
     for step in trace.eqns:
         arguments, name = look_up(step.invars), step.primitive.name
@@ -56,5 +53,5 @@ def _propagate(trace: Jaxpr, inputs: Sequence[_Dependence], shape: Shape) -> lis
             results = [max(arguments)]
         else:
             results = [_Dependence.MIXED] * len(step.outvars)
-        known.update(zip(step.outvars, results, strict=True))
+        known.update(zip(map(id, step.outvars), results, strict=True))
     return look_up(trace.outvars)

@@ -7,7 +7,7 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammainc
+from jax.lax import cumlogsumexp
 
 from pullback.base.arrays import Numbers, as_count, as_numbers, show
 from pullback.base.pytree import static
@@ -22,6 +22,7 @@ from pullback.bijectors.bounds import (
     possible_cases,
     require_increasing,
 )
+from pullback.bijectors.elementwise import Point
 
 # Extra degrees of freedom for the radius of `unit_vector`. They keep chains from the origin,
 # where the direction changes too fast for any step size.
@@ -37,9 +38,18 @@ def _from_helmert(u: Array) -> Array:
     return jnp.concatenate([later, zero], -1) - jnp.concatenate([zero, index * weights], -1)
 
 
-def _to_helmert(x: Array) -> Array:
-    index = jnp.arange(1, x.size, dtype=x.dtype)
-    return (jnp.cumsum(x[:-1]) - index * x[1:]) * jax.lax.rsqrt(index * (index + 1))
+def to_helmert(x: Array) -> Array:
+    """The coordinates in the Helmert basis, along the last axis. A common shift is lost."""
+    index = jnp.arange(1, x.shape[-1], dtype=x.dtype)
+    earlier = jnp.cumsum(x[..., :-1], axis=-1)
+    return (earlier - index * x[..., 1:]) * jax.lax.rsqrt(index * (index + 1))
+
+
+def helmert_variances(variances: Array) -> Array:
+    """Of `to_helmert`'s coordinates, for independent elements with these variances."""
+    index = jnp.arange(1, variances.shape[-1], dtype=variances.dtype)
+    earlier = jnp.cumsum(variances[..., :-1], axis=-1)
+    return (earlier + index**2 * variances[..., 1:]) / (index * (index + 1))
 
 
 def log_simplex(u: Array) -> tuple[Array, Array]:
@@ -55,7 +65,7 @@ class SumToZero(Bijector):
         return _from_helmert(u), jnp.asarray(-math.log(self.shape[0]) / 2)
 
     def _inverse(self, x: Array) -> Array:
-        return _to_helmert(x)
+        return to_helmert(x)
 
 
 class Simplex(Bijector):
@@ -66,7 +76,7 @@ class Simplex(Bijector):
         return jnp.exp(log_x), log_det
 
     def _inverse(self, x: Array) -> Array:
-        return _to_helmert(jnp.log(x))
+        return to_helmert(jnp.log(x))
 
 
 class UnitVector(Bijector):
@@ -78,7 +88,7 @@ class UnitVector(Bijector):
 
     def free_coordinates(self, u: Array) -> Array:
         """The point of a ball with the direction of ``u``, enclosing the chi mass below ``|u|``."""
-        mass = gammainc((u.size + _RADIAL_POWER) / 2, jnp.sum(u**2) / 2)
+        mass = jax.lax.igamma(jnp.asarray((u.size + _RADIAL_POWER) / 2, u.dtype), jnp.sum(u**2) / 2)
         return self.forward(u) * (u.size * mass) ** (1 / u.size)
 
     def _forward_and_log_det(self, u: Array) -> tuple[Array, Array]:
@@ -92,25 +102,30 @@ class UnitVector(Bijector):
         return x
 
 
-def _order_unbounded(u: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
-    return jnp.cumsum(jnp.concatenate([u[:1], jnp.exp(u[1:])])), jnp.sum(u[1:])
+def _order_unbounded(u: Array, lower: Array, upper: Array) -> tuple[Point, Array]:
+    x, far = jnp.cumsum(jnp.concatenate([u[:1], jnp.exp(u[1:])])), jnp.full_like(u, jnp.inf)
+    return Point(x, far, far), jnp.sum(u[1:])
 
 
-def _order_above(u: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
-    return lower + jnp.cumsum(jnp.exp(u)), jnp.sum(u)
+def _order_above(u: Array, lower: Array, upper: Array) -> tuple[Point, Array]:
+    x = lower + jnp.cumsum(jnp.exp(u))
+    return Point(x, cumlogsumexp(u), jnp.full_like(u, jnp.inf)), jnp.sum(u)
 
 
-def _order_below(u: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
-    return upper - jax.lax.cumsum(jnp.exp(u), reverse=True), jnp.sum(u)
+def _order_below(u: Array, lower: Array, upper: Array) -> tuple[Point, Array]:
+    x = upper - jax.lax.cumsum(jnp.exp(u), reverse=True)
+    return Point(x, jnp.full_like(u, jnp.inf), cumlogsumexp(u, reverse=True)), jnp.sum(u)
 
 
-def _order_between(u: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+def _order_between(u: Array, lower: Array, upper: Array) -> tuple[Point, Array]:
     log_gaps, log_det = log_simplex(u)
     gaps = jnp.exp(log_gaps)
     before, after = jnp.cumsum(gaps[:-1]), jax.lax.cumsum(gaps[1:], reverse=True)
     width = jnp.where(lower < upper, upper - lower, jnp.nan)
     x = jnp.where(before < after, lower + width * before, upper - width * after)
-    return x, log_det + u.size * jnp.log(width)
+    log_gaps += jnp.log(width)
+    point = Point(x, cumlogsumexp(log_gaps[:-1]), cumlogsumexp(log_gaps[1:], reverse=True))
+    return point, log_det + u.size * jnp.log(width)
 
 
 _ORDER = {
@@ -123,11 +138,11 @@ _INVERT_ORDER = {
     UNBOUNDED: lambda x, lower, upper: jnp.concatenate([x[:1], jnp.log(jnp.diff(x))]),
     ABOVE: lambda x, lower, upper: jnp.log(jnp.diff(x, prepend=lower)),
     BELOW: lambda x, lower, upper: jnp.log(jnp.diff(x, append=upper)),
-    BETWEEN: lambda x, lower, upper: _to_helmert(jnp.log(jnp.diff(x, prepend=lower, append=upper))),
+    BETWEEN: lambda x, lower, upper: to_helmert(jnp.log(jnp.diff(x, prepend=lower, append=upper))),
 }
 
 
-class Ordered(Bijector):
+class Increasing(Bijector):
     lower: Numbers
     upper: Numbers
     cases: tuple[Case, ...] = static()
@@ -138,14 +153,20 @@ class Ordered(Bijector):
             f"of strictly increasing vectors (no ties) in ({show(self.lower)}, {show(self.upper)})"
         )
 
+    def locate(self, u: Array) -> tuple[Point, Array]:
+        """The points that ``u`` maps to, and the log-det."""
+        bounds = self._in_precision_of(u)
+        return by_case(_ORDER, self.cases, u, bounds.lower, bounds.upper)
+
     def _forward_and_log_det(self, u: Array) -> tuple[Array, Array]:
-        return by_case(_ORDER, self.cases, u, self.lower, self.upper)
+        point, log_det = self.locate(u)
+        return point.x, log_det
 
     def _inverse(self, x: Array) -> Array:
         return by_case(_INVERT_ORDER, self.cases, x, self.lower, self.upper)
 
 
-def ordered(n: int, *, lower: Numbers = -math.inf, upper: Numbers = math.inf) -> Ordered:
+def ordered(n: int, *, lower: Numbers = -math.inf, upper: Numbers = math.inf) -> Increasing:
     """Increasing vectors of length ``n``, between scalar bounds.
 
     Each gap is ``exp(u)``. Between two finite bounds the ``n + 1`` gaps are a scaled `simplex`.
@@ -155,7 +176,7 @@ def ordered(n: int, *, lower: Numbers = -math.inf, upper: Numbers = math.inf) ->
     if jnp.ndim(lower) or jnp.ndim(upper):
         raise ValueError("ordered: lower and upper must be scalars, which bound the whole vector.")
     require_increasing("ordered", lower, upper)
-    return Ordered(shape, shape, lower, upper, possible_cases(lower, upper))
+    return Increasing(shape, shape, lower, upper, possible_cases(lower, upper))
 
 
 def simplex(k: int) -> Simplex:

@@ -21,7 +21,7 @@ import numpy as np
 from scipy import special
 
 import pullback as pb
-from pullback.base.arrays import as_count, element_name
+from pullback.base.arrays import Seed, as_count, as_seed, element_name
 from pullback.base.precision import working_precision
 from pullback.checks.report import Finding, Report
 from pullback.model import Model
@@ -57,7 +57,7 @@ def calibrate(
     simulate: Callable[[dict[str, np.ndarray], np.random.Generator], Any],
     *,
     simulations: int = 200,
-    seed: int = 0,
+    seed: Seed = 0,
     **options: Any,
 ) -> Calibration:
     """Test that the model, as `sample` fits it, recovers what ``simulate`` was given.
@@ -67,12 +67,14 @@ def calibrate(
         simulate: ``simulate(params, rng)`` takes one draw from the prior, by name, and a NumPy
             generator. It returns the entries of ``data`` that it has simulated.
         simulations: With 200, a bias of half a posterior sd is all but certain to be found.
+        seed: An int or a JAX key, for the simulations and the fits.
         options: For `sample`.
     """
     if not isinstance(model, Model) or not callable(simulate):
         raise TypeError("calibrate takes a pb.Model, then a function simulate(params, rng).")
     if model.data is None:
         raise ValueError("The model has no data to simulate. Pass its observations as data=.")
+    seed = as_seed(seed)
     truths = model.sample_prior(seed, as_count(simulations, "simulations"))
     quantities = jax.jit(jax.vmap(lambda *args: _quantities(*args), (None, 0)))
     options.setdefault("progress", False)

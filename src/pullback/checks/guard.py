@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import warnings
 from dataclasses import dataclass, field
 
 import jax
 import numpy as np
 
+from pullback.base.digests import digest
 from pullback.base.precision import working_precision
 from pullback.bijectors import Bijector
 from pullback.bijectors.custom import Custom
@@ -31,7 +31,7 @@ class _Suspect:
     needs: tuple[str, ...]
     programs: Programs
     # By a digest of the data, if the bijector can depend on it. Only the latest is kept.
-    reports: dict[bytes, Report] = field(default_factory=dict)
+    reports: dict[str, Report] = field(default_factory=dict)
 
 
 def require_right_log_dets(model: Model) -> None:
@@ -41,12 +41,14 @@ def require_right_log_dets(model: Model) -> None:
     can reach it. Results are remembered. New data are checked again, with nothing compiled, only
     if the map is built by a function, since the data could then change it.
     """
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a pb.Model, not {model!r}.")
     for suspect in _find_suspects(model):
-        digest = _digest(model) if suspect.needs else b""
-        report = suspect.reports.get(digest)
+        key = digest(model) if suspect.needs else ""
+        report = suspect.reports.get(key)
         if report is None:
             report = _check(model, suspect)
-            suspect.reports = {digest: report}
+            suspect.reports = {key: report}
         if report.verdict == "fail":
             raise CheckError(f"{report}\nFix it, or leave log_det out and autodiff will supply it.")
         if report.verdict == "inconclusive":
@@ -96,10 +98,3 @@ def _check(model: Model, suspect: _Suspect) -> Report:
             report = Report(subject, "inconclusive", notes=(str(report.findings[0]),))
         reports.append(report)
     return min(reports, key=lambda each: ("fail", "pass", "inconclusive").index(each.verdict))
-
-
-def _digest(model: Model) -> bytes:
-    digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(model):
-        digest.update(np.ascontiguousarray(leaf).data)
-    return digest.digest()

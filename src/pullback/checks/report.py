@@ -23,6 +23,7 @@ class Finding:
     Attributes:
         check: What was being checked, such as ``"log_det"`` or ``"inverse"``.
         cause: The likely mistake, in words.
+        point: The unconstrained point, if the fault has one.
         found: The value that the code under test gave.
         expected: The value that it should have given.
     """
@@ -48,6 +49,7 @@ class Report:
     """The result of a check. ``str(report)`` explains it.
 
     Attributes:
+        subject: What was checked.
         verdict: ``"inconclusive"`` if no fault was found but too little could be tested.
         findings: The faults, the most basic first.
         notes: What was tested, and what could not be.

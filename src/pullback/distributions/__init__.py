@@ -2,16 +2,25 @@
 
 from pullback.distributions.base import Distribution
 from pullback.distributions.bounded import Beta, Uniform
+from pullback.distributions.categorical import (
+    Categorical,
+    DirichletMultinomial,
+    Multinomial,
+    OrderedLogistic,
+)
+from pullback.distributions.censored import Censored
+from pullback.distributions.correlation import LKJ, LKJCholesky
 from pullback.distributions.discrete import (
     Bernoulli,
+    BetaBinomial,
     Binomial,
-    Categorical,
     NegativeBinomial,
     Poisson,
 )
 from pullback.distributions.location_scale import Cauchy, Laplace, Logistic, Normal, StudentT
 from pullback.distributions.mixture import Mixture
-from pullback.distributions.multivariate import Dirichlet, LKJCholesky, MultivariateNormal
+from pullback.distributions.multivariate import Dirichlet, MultivariateNormal
+from pullback.distributions.ordered import Ordered
 from pullback.distributions.positive import (
     Exponential,
     Gamma,
@@ -26,12 +35,16 @@ from pullback.distributions.truncated import Truncated
 from pullback.distributions.univariate import Univariate
 
 __all__ = [
+    "LKJ",
     "Bernoulli",
     "Beta",
+    "BetaBinomial",
     "Binomial",
     "Categorical",
     "Cauchy",
+    "Censored",
     "Dirichlet",
+    "DirichletMultinomial",
     "Distribution",
     "Exponential",
     "Gamma",
@@ -43,9 +56,12 @@ __all__ = [
     "LogNormal",
     "Logistic",
     "Mixture",
+    "Multinomial",
     "MultivariateNormal",
     "NegativeBinomial",
     "Normal",
+    "Ordered",
+    "OrderedLogistic",
     "Poisson",
     "StudentT",
     "Transformed",

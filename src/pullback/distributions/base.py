@@ -57,6 +57,9 @@ class Distribution(Immutable, ABC):
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        if names := [field.name for field in fields if field.kw_only and field.default is None]:
+            self._one_of(**{name: getattr(self, name) for name in names})
         for name, value, domain in self._parameters():
             self._assign(**{name: self._checked(name, value, domain)})
         _ = self.batch_shape  # Raises if the parameters do not broadcast.
@@ -76,10 +79,12 @@ class Distribution(Immutable, ABC):
 
     @property
     def event_shape(self) -> Shape:
+        """The shape of one value: ``()`` for a scalar, ``(k,)`` for a vector."""
         return ()
 
     @property
     def batch_shape(self) -> Shape:
+        """The shape of the independent copies, from the parameters and `expand`."""
         shapes = self._batch_shapes()
         if self.expanded_to:
             shapes["expand"] = self.expanded_to
@@ -87,10 +92,12 @@ class Distribution(Immutable, ABC):
 
     @property
     def shape(self) -> Shape:
+        """The shape of one draw: ``batch_shape + event_shape``."""
         return self.batch_shape + self.event_shape
 
     @property
     def is_discrete(self) -> bool:
+        """Whether the values are whole numbers, so that `log_prob` is a log mass."""
         return False
 
     @property
@@ -131,7 +138,10 @@ class Distribution(Immutable, ABC):
         return _checked_sample(self, key, as_shape(shape) + self.batch_shape)
 
     def pull_back(self, u: Array) -> Pullback:
-        """Evaluate from ``u``. Families override this where a rounded ``x`` loses the density."""
+        """``x``, the summed log density and the log-det, at an unconstrained ``u`` of `bijector`.
+
+        Families override this where a rounded ``x`` loses the density.
+        """
         x, log_det = self.bijector.forward_and_log_det(u)
         return Pullback(x, jnp.sum(self.log_prob(x)), log_det)
 

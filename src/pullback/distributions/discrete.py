@@ -7,7 +7,6 @@ from abc import abstractmethod
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammaln
 
 from pullback.base.arrays import Numbers, Shape, as_float
 from pullback.bijectors import Bijector
@@ -19,23 +18,21 @@ from pullback.distributions.domains import (
     NUMBER,
     POSITIVE,
     PROBABILITY,
-    SIMPLEX,
     parameter,
-    vector_of,
 )
-from pullback.special.gamma_ratios import log_beta, log_rising_ratio
-from pullback.special.logspace import log_sigmoid, times_log
+from pullback.special.gamma_ratios import log_beta, log_gamma, log_rising_ratio
+from pullback.special.logspace import log_power, log_sigmoid, times_log
 
 _LARGEST_DIRECT_RATE = 400
 
 
-def _log_power(count: Array, base: Array) -> Array:
-    """``log(base ** count)``, with a finite gradient where both are 0."""
-    return count * jnp.log(jnp.where(count == 0, 1, base))
+def _log_choices(successes: Array, failures: Array) -> Array:
+    log_choices = -jnp.log1p(successes + failures) - log_beta(successes + 1, failures + 1)
+    return jnp.where((successes == 0) | (failures == 0), 0, log_choices)  # Exact, near certainty.
 
 
 def _log_successes_and_failures(successes: Array, failures: Array, probs: Array) -> Array:
-    return _log_power(successes, probs) + failures * jnp.log1p(-jnp.where(failures == 0, 0, probs))
+    return log_power(successes, probs) + failures * jnp.log1p(-jnp.where(failures == 0, 0, probs))
 
 
 def _count_successes(key: Array, n: Numbers, chance: Bernoulli | Binomial, shape: Shape) -> Array:
@@ -79,14 +76,10 @@ def _count_arrivals(key: Array, rate: Numbers, shape: Shape) -> Array:
 
 
 class Discrete(Distribution):
-    """A family on 0, 1, ..., ``largest``."""
+    """A family on 0, 1, ..., ``_largest``, or on vectors of counts."""
 
     @abstractmethod
-    def _log_mass(self, count: Array) -> Array: ...
-
-    @property
-    def largest(self) -> Numbers:
-        return jnp.inf
+    def _log_pmf(self, count: Array) -> Array: ...
 
     @property
     def is_discrete(self) -> bool:
@@ -96,9 +89,17 @@ class Discrete(Distribution):
     def bijector(self) -> Bijector:
         raise TypeError(f"{type(self).__name__} is discrete, so no bijector maps onto its support.")
 
+    @property
+    def _largest(self) -> Numbers:
+        return jnp.inf
+
+    def _contains(self, x: Array) -> Array:
+        return COUNT.holds(x) & (x <= self._largest)
+
     def _log_prob(self, x: Array) -> Array:
-        inside = COUNT.holds(x) & (x <= self.largest)
-        return self._log_mass(jnp.where(inside, x, 0)) + jnp.where(inside, 0.0, -jnp.inf)
+        inside = self._contains(x)
+        count = jnp.where(inside[..., *[None] * len(self.event_shape)], x, 0)
+        return self._log_pmf(count) + jnp.where(inside, 0.0, -jnp.inf)
 
 
 class Bernoulli(Discrete):
@@ -106,13 +107,9 @@ class Bernoulli(Discrete):
 
     probs: Numbers = parameter(PROBABILITY, default=None, kw_only=True)
     logits: Numbers = parameter(NUMBER, default=None, kw_only=True)
-    largest = 1
+    _largest = 1
 
-    def __post_init__(self) -> None:
-        self._one_of(probs=self.probs, logits=self.logits)
-        super().__post_init__()
-
-    def _log_mass(self, count: Array) -> Array:
+    def _log_pmf(self, count: Array) -> Array:
         if self.logits is None:
             return _log_successes_and_failures(count, 1 - count, self.probs)
         return log_sigmoid((2 * count - 1) * self.logits)
@@ -131,22 +128,20 @@ class Binomial(Discrete):
     probs: Numbers = parameter(PROBABILITY, default=None, kw_only=True)
     logits: Numbers = parameter(NUMBER, default=None, kw_only=True)
 
-    def __post_init__(self) -> None:
-        self._one_of(probs=self.probs, logits=self.logits)
-        super().__post_init__()
-
     @property
-    def largest(self) -> Numbers:
+    def _largest(self) -> Numbers:
         return self.n
 
-    def _log_mass(self, count: Array) -> Array:
+    def _log_pmf(self, count: Array) -> Array:
         failures = self.n - count
-        log_choices = -jnp.log1p(self.n) - log_beta(count + 1, failures + 1)
+        log_choices = _log_choices(count, failures)
         if self.logits is None:
             return log_choices + _log_successes_and_failures(count, failures, self.probs)
-        logits = as_float(self.logits)
-        kernel = times_log(count, log_sigmoid(logits)) + times_log(failures, log_sigmoid(-logits))
-        return log_choices + kernel
+        # Measured from the likelier outcome, it takes one exponential and nothing cancels.
+        is_likely = self.logits > 0
+        log_odds = jnp.where(is_likely, self.logits, -self.logits)
+        rarer = jnp.where(is_likely, failures, count)
+        return log_choices + self.n * log_sigmoid(log_odds) - times_log(rarer, log_odds)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return _count_successes(key, self.n, self, shape)
@@ -155,39 +150,34 @@ class Binomial(Discrete):
         return _binomial_moments(self.n, self)
 
 
-class Categorical(Discrete):
-    """One of 0, ..., K - 1. Give the K classes on the last axis of ``probs=`` or ``logits=``."""
+class BetaBinomial(Discrete):
+    """A `Binomial` whose chance is ``Beta(a, b)``, integrated out."""
 
-    probs: Numbers = parameter(SIMPLEX, default=None, kw_only=True)
-    logits: Numbers = parameter(vector_of(LOG_WEIGHT), default=None, kw_only=True)
-
-    def __post_init__(self) -> None:
-        self._one_of(probs=self.probs, logits=self.logits)
-        super().__post_init__()
+    n: Numbers = parameter(COUNT)
+    a: Numbers = parameter(POSITIVE)
+    b: Numbers = parameter(POSITIVE)
 
     @property
-    def largest(self) -> int:
-        return (self.probs if self.logits is None else self.logits).shape[-1] - 1
+    def _largest(self) -> Numbers:
+        return self.n
 
-    def _log_mass(self, count: Array) -> Array:
-        def pick(table: Array) -> Array:
-            ndim = max(table.ndim, count.ndim + 1)
-            index = jnp.array(count[..., None], dtype=int, ndmin=ndim)
-            return jnp.take_along_axis(jnp.array(table, ndmin=ndim), index, axis=-1)[..., 0]
-
-        if self.logits is None:
-            return jnp.log(pick(self.probs))
-        return pick(jax.nn.log_softmax(self.logits))
+    def _log_pmf(self, count: Array) -> Array:
+        a, b, failures = as_float(self.a), as_float(self.b), self.n - count
+        # The binomial, plus terms that tend to 0 as a and b grow.
+        kernel = -count * jnp.log1p(b / a) - failures * jnp.log1p(a / b)
+        kernel += log_rising_ratio(a, count) + log_rising_ratio(b, failures)
+        return _log_choices(count, failures) + kernel - log_rising_ratio(a + b, self.n)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        logits = jnp.log(self.probs) if self.logits is None else self.logits
-        return as_float(jax.random.categorical(key, logits, shape=shape))
+        chance_key, count_key = jax.random.split(key)
+        return jax.random.binomial(
+            count_key, self.n, jax.random.beta(chance_key, self.a, self.b, shape)
+        )
 
     def _moments(self) -> Moments:
-        probs = self.probs if self.logits is None else jax.nn.softmax(self.logits)
-        classes = jnp.arange(self.largest + 1)
-        mean = jnp.sum(probs * classes, axis=-1)
-        return Moments(mean, jnp.sum(probs * (classes - mean[..., None]) ** 2, axis=-1))
+        total = self.a + self.b
+        mean = self.n * self.a / total
+        return Moments(mean, mean * self.b / total * (total + self.n) / (total + 1))
 
 
 class Poisson(Discrete):
@@ -196,14 +186,10 @@ class Poisson(Discrete):
     rate: Numbers = parameter(NON_NEGATIVE, default=None, kw_only=True)
     log_rate: Numbers = parameter(LOG_WEIGHT, default=None, kw_only=True)
 
-    def __post_init__(self) -> None:
-        self._one_of(rate=self.rate, log_rate=self.log_rate)
-        super().__post_init__()
-
-    def _log_mass(self, count: Array) -> Array:
+    def _log_pmf(self, count: Array) -> Array:
         if self.log_rate is None:
-            return _log_power(count, self.rate) - self.rate - gammaln(count + 1)
-        return times_log(count, self.log_rate) - jnp.exp(self.log_rate) - gammaln(count + 1)
+            return log_power(count, self.rate) - self.rate - log_gamma(count + 1)
+        return times_log(count, self.log_rate) - jnp.exp(self.log_rate) - log_gamma(count + 1)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return _count_arrivals(key, self._moments().mean, shape)
@@ -223,12 +209,12 @@ class NegativeBinomial(Discrete):
         self._assign(rate=self._checked("mean", mean, NON_NEGATIVE), concentration=concentration)
         self.__post_init__()
 
-    def _log_mass(self, count: Array) -> Array:
+    def _log_pmf(self, count: Array) -> Array:
         # Arranged so that each part tends to its Poisson limit as the concentration grows.
         concentration = as_float(self.concentration)
-        kernel = _log_power(count, self.rate)
+        kernel = log_power(count, self.rate)
         kernel -= (count + concentration) * jnp.log1p(self.rate / concentration)
-        return kernel + log_rising_ratio(concentration, count) - gammaln(count + 1)
+        return kernel + log_rising_ratio(concentration, count) - log_gamma(count + 1)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         rate_key, count_key = jax.random.split(key)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pullback.base.arrays import EQUALITY_TOLERANCE, Numbers
-from pullback.bijectors.linear import is_lower_triangular
+from pullback.base.linalg import is_lower_triangular
 
 
 class Domain(NamedTuple):
@@ -28,7 +28,20 @@ def _is_cholesky(x: Numbers) -> Numbers:
     return finite & is_lower_triangular(x) & (x.diagonal(axis1=-2, axis2=-1) > 0).all(axis=-1)
 
 
+def _is_symmetric(x: Numbers) -> Numbers:
+    if x.shape[-1] != x.shape[-2]:
+        return False
+    sd = abs(x.diagonal(axis1=-2, axis2=-1)) ** 0.5
+    allowed = EQUALITY_TOLERANCE * sd[..., :, None] * sd[..., None, :]
+    return (abs(x - x.swapaxes(-2, -1)) <= allowed).all(axis=(-2, -1))
+
+
+def _is_increasing(x: Numbers) -> Numbers:
+    return (abs(x) < math.inf).all(axis=-1) & (x[..., :-1] <= x[..., 1:]).all(axis=-1)
+
+
 def vector_of(domain: Domain) -> Domain:
+    """Vectors, on the last axis, whose every element is in ``domain``."""
     return Domain(domain.description, lambda x: domain.holds(x).all(axis=-1), ndim=1)
 
 
@@ -40,9 +53,14 @@ NUMBER = Domain("a number", lambda x: abs(x) <= math.inf)
 LOG_WEIGHT = Domain("a number below inf", lambda x: x < math.inf)
 COUNT = Domain("a whole number of at least 0", lambda x: NON_NEGATIVE.holds(x) & (x == x.round()))
 SIMPLEX = Domain("at least 0 and sum to 1", _is_simplex, ndim=1)
+INCREASING = Domain("finite and increasing", _is_increasing, ndim=1)
+SYMMETRIC = Domain("square and symmetric", _is_symmetric, ndim=2)
 CHOLESKY = Domain("lower triangular with a positive diagonal", _is_cholesky, ndim=2)
 
 
 def parameter(domain: Domain, **options: Any) -> Any:
-    """Declare a field of a distribution: converted, checked and broadcast by its domain."""
+    """Declare a field of a distribution: converted, checked and broadcast by its domain.
+
+    Fields with ``kw_only=True, default=None`` are alternative spellings: exactly one is required.
+    """
     return dataclasses.field(metadata={"domain": domain}, **options)

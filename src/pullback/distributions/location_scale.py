@@ -72,7 +72,8 @@ class LocationScale(Univariate):
         def scale(self) -> Numbers: ...
 
     @abstractmethod
-    def standard_log_density(self, z: Array) -> Array: ...
+    def standard_log_density(self, z: Array) -> Array:
+        """The log density of ``(x - loc) / scale``."""
 
     @abstractmethod
     def _standard_tails(self, z: Array) -> Tails: ...
@@ -85,7 +86,8 @@ class LocationScale(Univariate):
 
     def _log_prob(self, x: Array) -> Array:
         # Every x is in the support, so likelihoods pay for no mask.
-        return self.standard_log_density((x - self.loc) / self.scale) - jnp.log(self.scale)
+        z = (x - self.loc) * (1 / self.scale)  # One division, where the scale is shared.
+        return self.standard_log_density(z) - jnp.log(self.scale)
 
     def _log_density(self, point: Point) -> Array:
         return self._log_prob(point.x)
@@ -102,7 +104,7 @@ class LocationScale(Univariate):
 
 
 class Normal(LocationScale):
-    """``scale`` is the standard deviation."""
+    """The normal distribution with mean ``loc`` and standard deviation ``scale``."""
 
     loc: Numbers = parameter(FINITE)
     scale: Numbers = parameter(POSITIVE)
@@ -121,7 +123,7 @@ class Normal(LocationScale):
 
 
 class StudentT(LocationScale):
-    """Student's t with ``df`` degrees of freedom."""
+    """``loc + scale * t``, for Student's ``t`` with ``df`` degrees of freedom."""
 
     df: Numbers = parameter(POSITIVE)
     loc: Numbers = parameter(FINITE)
@@ -144,7 +146,7 @@ class StudentT(LocationScale):
 
 
 class Cauchy(LocationScale):
-    """``scale`` is half the interquartile range."""
+    """The Cauchy distribution with median ``loc`` and quartiles ``scale`` on either side."""
 
     loc: Numbers = parameter(FINITE)
     scale: Numbers = parameter(POSITIVE)
@@ -169,7 +171,8 @@ class Logistic(LocationScale):
     scale: Numbers = parameter(POSITIVE)
 
     def standard_log_density(self, z: Array) -> Array:
-        return log_sigmoid(z) + log_sigmoid(-z)
+        distance = jnp.where(z > 0, z, -z)
+        return 2 * log_sigmoid(distance) - distance
 
     def _standard_tails(self, z: Array) -> Tails:
         return Tails.from_log_odds(z)

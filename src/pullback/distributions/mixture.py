@@ -15,6 +15,7 @@ from pullback.base.arrays import Numbers, Shape, as_numbers, is_known
 from pullback.bijectors import Bijector
 from pullback.bijectors.elementwise import Interval, Point
 from pullback.distributions.base import Distribution, Moments, Pullback
+from pullback.distributions.censored import Censored
 from pullback.distributions.domains import SIMPLEX, parameter
 from pullback.distributions.quadrature import Edge
 from pullback.distributions.univariate import Univariate
@@ -23,7 +24,7 @@ from pullback.special.logspace import log_add_exp
 
 
 class Mixture(Distribution):
-    """``sum(weights[..., i] * components[i])``.
+    """A draw from ``components[i]``, with probability ``weights[..., i]``.
 
     ``components`` is a list of distributions, or one whose last batch axis runs over them.
     """
@@ -42,6 +43,8 @@ class Mixture(Distribution):
         parts = tuple(_unstack(components) if isinstance(components, Distribution) else components)
         if not all(isinstance(part, Distribution) for part in parts):
             raise TypeError("Mixture: components must be distributions, such as pb.Normal(0, 1).")
+        if any(isinstance(part, Censored) for part in parts):
+            raise TypeError("Mixture: mix the components first, then censor the mixture.")
         weights = as_numbers(weights, "Mixture: weights")
         if jnp.shape(weights)[-1:] != (len(parts),):
             raise ValueError(
@@ -86,7 +89,7 @@ class Mixture(Distribution):
         return super()._batch_shapes() | shapes
 
     def _log_prob(self, x: Array) -> Array:
-        return self._mix(part.log_prob(x) for part in self.components)
+        return self._mix(part._log_prob(x) for part in self.components)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         choice_key, *keys = jax.random.split(key, 1 + len(self.components))

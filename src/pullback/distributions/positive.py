@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammaln
 
-from pullback.base.arrays import Numbers
+from pullback.base.arrays import Numbers, tree_where
 from pullback.bijectors.elementwise import Point
 from pullback.distributions.base import Moments
 from pullback.distributions.domains import FINITE, POSITIVE, parameter
@@ -21,6 +20,7 @@ from pullback.distributions.location_scale import (
 )
 from pullback.distributions.univariate import Univariate
 from pullback.special import Tails, gamma_log_quantile, gamma_tails, normal_quantile, normal_tails
+from pullback.special.gamma_ratios import log_gamma
 from pullback.special.logspace import is_negligible, log1mexp, softplus, times_log
 from pullback.special.normal import half_normal_isf, half_normal_log_sf
 
@@ -47,7 +47,7 @@ def _half_tails(
     is_small = is_negligible(log_z)
     tails = Tails.from_log_sf(log_sf(jnp.exp(jnp.where(is_small, 0, log_z))))
     linear = Tails.from_log_cdf(jnp.where(is_small, log_z + log_density_at_zero, -1))
-    return Tails(*(jnp.where(is_small, a, b) for a, b in zip(linear, tails, strict=True)))
+    return tree_where(is_small, linear, tails)
 
 
 class OnPositives(Univariate):
@@ -126,7 +126,7 @@ class LogNormal(OnPositives):
 
 
 class Exponential(OnPositives):
-    """Give ``rate=`` or ``scale=``; the mean is ``scale = 1 / rate``."""
+    """The exponential distribution. Give ``rate=``, or its mean ``scale=``."""
 
     rate: Numbers = parameter(POSITIVE)
 
@@ -148,7 +148,7 @@ class Exponential(OnPositives):
 
 
 class Gamma(OnPositives):
-    """Give ``rate=`` or ``scale=``; the mean is ``concentration / rate``."""
+    """The gamma distribution, with mean ``concentration / rate``. Give ``rate=`` or ``scale=``."""
 
     concentration: Numbers = parameter(POSITIVE)
     rate: Numbers = parameter(POSITIVE)
@@ -162,7 +162,7 @@ class Gamma(OnPositives):
     def _log_density(self, point: Point) -> Array:
         a = self.concentration
         kernel = times_log(a - 1, point.log_above_lower) - self.rate * point.x
-        return kernel + a * jnp.log(self.rate) - gammaln(a)
+        return kernel + a * jnp.log(self.rate) - log_gamma(a)
 
     def _tails(self, point: Point) -> Tails:
         return gamma_tails(self.concentration, point.log_above_lower + jnp.log(self.rate))
@@ -184,7 +184,7 @@ class InverseGamma(OnPositives):
     def _log_density(self, point: Point) -> Array:
         a, log_x = self.concentration, point.log_above_lower
         log_z = jnp.log(self.scale) - log_x
-        return a * log_z - jnp.exp(log_z) - log_x - gammaln(a)
+        return a * log_z - jnp.exp(log_z) - log_x - log_gamma(a)
 
     def _tails(self, point: Point) -> Tails:
         log_z = jnp.log(self.scale) - point.log_above_lower
@@ -208,7 +208,7 @@ class Weibull(OnPositives):
     def _log_density(self, point: Point) -> Array:
         a = self.concentration
         log_z = point.log_above_lower - jnp.log(self.scale)
-        return times_log(a - 1, log_z) - jnp.exp(a * log_z) + jnp.log(a / self.scale)
+        return times_log(a - 1, log_z) - jnp.exp(a * log_z) + jnp.log(a) - jnp.log(self.scale)
 
     def _tails(self, point: Point) -> Tails:
         log_z = point.log_above_lower - jnp.log(self.scale)
@@ -218,6 +218,6 @@ class Weibull(OnPositives):
         return jnp.exp(jnp.log(self.scale) + _log_hazard(tails) / self.concentration)
 
     def _moments(self) -> Moments:
-        log_first, log_second = (gammaln(1 + n / self.concentration) for n in (1, 2))
+        log_first, log_second = (log_gamma(1 + n / self.concentration) for n in (1, 2))
         mean = self.scale * jnp.exp(log_first)
         return Moments(mean, mean**2 * jnp.expm1(log_second - 2 * log_first))

@@ -25,6 +25,7 @@ class Transformed(Distribution):
     """The distribution of ``bijector.forward(y)`` for ``y`` drawn from ``base``.
 
     The axes that the bijector acts on form one event. A scalar base is repeated over them.
+    To sort independent draws, use `Ordered`: through ``pb.ordered`` the base gives the log gaps.
     """
 
     base: Distribution
@@ -38,7 +39,8 @@ class Transformed(Distribution):
     def __init__(self, base: Distribution, bijector: Bijector) -> None:
         if not isinstance(base, Distribution) or not isinstance(bijector, Bijector):
             raise TypeError("Transformed takes a distribution, then a bijector.")
-        if base.is_discrete or base.bijector.changes_dimension or isinstance(bijector, UnitVector):
+        has_radius = any(isinstance(part, UnitVector) for part in bijector.parts())
+        if base.is_discrete or base.bijector.changes_dimension or has_radius:
             raise ValueError(
                 "Transformed needs a continuous base that fills its space (not a simplex or a "
                 "correlation factor) and a one-to-one bijector. Transform the value inside "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +21,10 @@ from pullback.base.arrays import (
     is_known,
     readable,
     require,
+    tree_where,
 )
 from pullback.bijectors import Bijector
+from pullback.bijectors.bounds import require_increasing
 from pullback.bijectors.elementwise import Interval, Point, interval
 from pullback.distributions.base import Distribution, Moments, Pullback
 from pullback.distributions.domains import PROBABILITY
@@ -32,14 +34,16 @@ from pullback.special.roots import solve
 from pullback.special.tails import Tails
 
 if TYPE_CHECKING:
+    from pullback.distributions.censored import Censored
     from pullback.distributions.truncated import Truncated
 
 
 class Univariate(Distribution):
-    """A family gives its ``bounds``, and its density and CDF in terms of a `Point`.
+    """A continuous distribution on an interval, with a CDF. Subclass it to add a family.
 
-    One formula serves both ``log_prob`` and priors, whose points come from ``u`` unrounded.
-    Quantiles, draws, moments and truncation follow; a closed form may override any of them.
+    A family gives its ``bounds``, and its density and CDF in terms of a `Point`. One formula
+    serves both ``log_prob`` and priors, whose points come from ``u`` unrounded. Quantiles, draws,
+    moments, truncation and censoring follow; a closed form may override any of them.
     """
 
     # False where the density tends to 0 at a finite bound but its formula gives NaN there.
@@ -57,6 +61,7 @@ class Univariate(Distribution):
 
     @property
     def bounds(self) -> tuple[Numbers, Numbers]:
+        """The lower and upper ends of the support."""
         return -math.inf, math.inf
 
     @property
@@ -72,10 +77,22 @@ class Univariate(Distribution):
         return jnp.exp(self.log_sf(x))
 
     def log_cdf(self, x: Numbers) -> Array:
+        """The log of `cdf`, also where that is below the smallest float."""
         return _checked_tails(self, as_float(x)).log_cdf
 
     def log_sf(self, x: Numbers) -> Array:
+        """The log of `sf`, also where that is below the smallest float."""
         return _checked_tails(self, as_float(x)).log_sf
+
+    def log_prob_between(self, lower: Numbers, upper: Numbers) -> Array:
+        """The log probability between two bounds, which may be infinite.
+
+        It keeps its precision in either tail and over a narrow window, as interval-censored and
+        rounded observations need. It is NaN where traced bounds are out of order.
+        """
+        lower, upper = as_numbers(lower, "lower"), as_numbers(upper, "upper")
+        require_increasing("log_prob_between", lower, upper)
+        return _checked_mass(self, lower, upper)
 
     def quantile(self, p: Numbers) -> Array:
         """The value with probability ``p`` below it. 0 and 1 give the bounds."""
@@ -93,6 +110,15 @@ class Univariate(Distribution):
         from pullback.distributions.truncated import Truncated
 
         return Truncated(self, lower, upper)
+
+    def censor(self, lower: Numbers = None, upper: Numbers = None) -> Censored:
+        """This distribution, with any value beyond a limit recorded as that limit.
+
+        Unlike truncation, such values are still counted. A limit may be infinite.
+        """
+        from pullback.distributions.censored import Censored
+
+        return Censored(self, lower, upper)
 
     def pull_back(self, u: Array) -> Pullback:
         point, log_dets = self._interval.locate(u)
@@ -135,9 +161,9 @@ class Univariate(Distribution):
         inside = (lower < x) & (x < upper) if exact is None else exact[1]
         point = self._point(x, inside)
         if exact is not None:
-            point = _select(inside, exact[0], point)
+            point = tree_where(inside, exact[0], point)
         beyond = Tails(jnp.full_like(x, -jnp.inf), jnp.zeros_like(x)).swapped(x >= upper)
-        return _select(inside, self._tails(point), beyond)
+        return tree_where(inside, self._tails(point), beyond)
 
     def _edge(self, x: Numbers) -> Edge:
         return Edge(x, self._tails_at(as_float(x)))
@@ -161,7 +187,7 @@ class Univariate(Distribution):
 
     def _valid_sample(self, key: Array, shape: Shape) -> Array:
         # Quantiles are already NaN where they should be.
-        return Univariate._sample(self, key, shape)
+        return self._sample(key, shape)
 
     def _moments(self) -> Moments:
         return moments_from_quantiles(self)
@@ -178,15 +204,19 @@ class Univariate(Distribution):
         return broadcast_shapes(type(self).__name__, x=x.shape, parameters=self.batch_shape)
 
 
-def _select(condition: Array, chosen: Any, otherwise: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
-
-
 @jax.jit
 def _checked_tails(dist: Univariate, x: Array) -> Tails:
     dist, x = as_floats(dist, x)
     shape = dist._shape_with(x)
     return Tails(*(dist._where_valid(tail, shape, ~jnp.isnan(x)) for tail in dist._tails_at(x)))
+
+
+@jax.jit
+def _checked_mass(dist: Univariate, lower: Numbers, upper: Numbers) -> Array:
+    dist, lower, upper = as_floats(dist, lower, upper)
+    is_ordered = lower <= upper
+    log_mass = dist._log_mass(dist._edge(lower), dist._edge(upper))
+    return dist._where_valid(log_mass, dist._shape_with(is_ordered), is_ordered)
 
 
 @functools.partial(jax.jit, static_argnames="from_above")

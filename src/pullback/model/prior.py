@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from pullback.base.arrays import as_count, as_seed
+from pullback.base.arrays import Seed, as_count, as_seed
 from pullback.base.precision import working_precision
 from pullback.distributions import Distribution
 from pullback.model import data as data_tree
@@ -17,7 +17,7 @@ from pullback.model.definition import Declaration, Definition
 
 
 def draw_from_prior(
-    definition: Definition, packed_data: Any, seed: int, draws: int
+    definition: Definition, packed_data: Any, seed: Seed, draws: int
 ) -> dict[str, np.ndarray]:
     seed, draws = as_seed(seed), as_count(draws, "draws")
     with working_precision():

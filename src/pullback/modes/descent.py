@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from pullback.base.arrays import Numbers
+from pullback.base.arrays import Numbers, tree_where
 
 # Up to this dimension the whole Hessian is measured, and beyond it only each element's scale.
 DENSE_UP_TO = 50
@@ -100,7 +100,7 @@ def follow(optimizer: Any, evaluate: Evaluate, descent: Descent, limit: Array) -
         # A step that is zero by schedule is no reason to stop, so the gradient decides.
         settled = jnp.sum((there.gradient * best.scale) ** 2) < _SETTLED**2
         stop = jnp.select([~usable, settled], [Stop.STALLED, Stop.SETTLED], Stop.OUT_OF_ITERATIONS)
-        point = _where(there.is_finite() & (there.cost <= best.point.cost), there, best.point)
+        point = tree_where(there.is_finite() & (there.cost <= best.point.cost), there, best.point)
         return Descent(point, best.scale, best.iterations + 1, stop), there, state
 
     start = descent._replace(stop=jnp.zeros_like(descent.stop))
@@ -110,10 +110,6 @@ def follow(optimizer: Any, evaluate: Evaluate, descent: Descent, limit: Array) -
 
 def _is_running(descent: Descent, limit: Array) -> Array:
     return (descent.stop == Stop.OUT_OF_ITERATIONS) & (descent.iterations < limit)
-
-
-def _where(condition: Array, chosen: Any, otherwise: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
 def _rounding(cost: Array) -> Array:
@@ -175,7 +171,7 @@ def _iterate(evaluate: Evaluate, descent: Descent, factor: Array, end: Array) ->
         stuck = failed | (jnp.abs(there.u).max() > FAR)
         stop = jnp.select([settled, stuck], [Stop.SETTLED, Stop.STALLED], Stop.OUT_OF_ITERATIONS)
         descent = Descent(there, descent.scale, descent.iterations + ~settled, stop)
-        return descent, z - length * uphill, _where(convex, new_state, fresh)
+        return descent, z - length * uphill, tree_where(convex, new_state, fresh)
 
     carry = descent, origin, fresh
     return jax.lax.while_loop(lambda carry: _is_running(carry[0], end), step, carry)[0]
@@ -214,7 +210,7 @@ def _line_search(
             jnp.isinf(high), jnp.minimum(4 * trial, longest), low + share * (high - low)
         )
         steps_left = jnp.where(done, -1, bracket.steps_left - 1)
-        return _Bracket(_where(lower, point, bracket.best), low, high, following, steps_left)
+        return _Bracket(tree_where(lower, point, bracket.best), low, high, following, steps_left)
 
     steps = jnp.where(wanted & (slope < 0), _LINE_SEARCH_STEPS, 0)
     first = _Bracket(start, jnp.array(0.0), jnp.array(jnp.inf), jnp.minimum(1, longest), steps)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pullback.base.arrays import as_count, as_seed, show
+from pullback.base.arrays import Seed, as_count, as_seed, show
 from pullback.base.precision import working_precision
 from pullback.model import Model
 from pullback.model.starts import Init
@@ -75,6 +75,7 @@ class LaplaceFit:
     """A normal approximation to the posterior of the flat unconstrained vector.
 
     Attributes:
+        mean: The mode of the unconstrained density.
         cov: The inverse of the negative Hessian at ``mean``.
         log_evidence: The log of the approximation's mass. It is the marginal likelihood if every
             prior and likelihood is normalised.
@@ -88,7 +89,7 @@ class LaplaceFit:
     _factor: np.ndarray
     _model: Model
 
-    def sample(self, seed: int, draws: int) -> dict[str, np.ndarray]:
+    def sample(self, seed: Seed, draws: int) -> dict[str, np.ndarray]:
         """Draws on the natural scale, shaped ``(draw, ...)``, derived quantities included."""
         rng = np.random.default_rng(as_seed(seed))
         z = rng.standard_normal((as_count(draws, "draws"), self.mean.size))
@@ -106,7 +107,7 @@ class LaplaceFit:
 
 
 def laplace(
-    model: Model, *, init: Init = None, starts: int | None = None, seed: int = 0
+    model: Model, *, init: Init = None, starts: int | None = None, seed: Seed = 0
 ) -> LaplaceFit:
     """The normal approximation at the highest mode on the unconstrained scale.
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from pullback.base.arrays import as_count, show
+from pullback.base.arrays import Seed, as_count, show
 from pullback.base.precision import working_precision
 from pullback.model import Model
 from pullback.model.starts import Init
@@ -34,11 +34,14 @@ class Mode:
     Attributes:
         params: Each parameter on its natural scale, whichever density was maximised.
         derived: The derived quantities at ``params``. They are not their own modes.
+        scale: The density that was maximised, as given to `find_map`.
         status: ``"converged"`` at a strict local maximum; ``"boundary"`` if the density is
-            highest at an edge of the support; ``"unbounded"`` if it has no highest value.
+            highest at an edge of the support; ``"unbounded"`` if it has no highest value;
+            otherwise ``"not_converged"``.
         message: Why, and what to try.
         log_density: On the chosen scale.
         u: The flat unconstrained vector.
+        iterations: Of the optimiser, from the start that ended here.
         starts: How many of the starts ended here.
         others: The other distinct end points, the highest first.
     """
@@ -77,7 +80,7 @@ def find_map(
     scale: Scale,
     init: Init = None,
     starts: int | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
     max_iterations: int = MAX_ITERATIONS,
     optimizer: Any = None,
 ) -> Mode:
@@ -93,7 +96,7 @@ def find_map(
             the centre of `laplace`.
         init: Natural-scale starts for some or all parameters: a dict, a `Mode`, or a list of them.
         starts: By default 4, or one for each entry of ``init``. They run in parallel.
-        seed: For the random starts.
+        seed: An int or a JAX key, for the random starts.
         max_iterations: For each start.
         optimizer: Any Optax optimiser, in place of L-BFGS in whitened coordinates. It moves ``u``
             itself. Build it once to compile it once.

@@ -42,6 +42,11 @@ class Integral:
     cannot be reached in float64, is NaN with an infinite error.
 
     Attributes:
+        mean: The posterior mean of each element.
+        sd: Its posterior standard deviation.
+        log_evidence: The log of the density's integral: the marginal likelihood, if every prior
+            and likelihood is normalised.
+        mean_error: The error of ``mean``, and likewise ``sd_error`` and ``log_evidence_error``.
         converged: Whether every error is within the tolerance.
         num_points: In the final grid.
     """

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pullback.base.arrays import as_count, as_seed
+from pullback.base.arrays import Seed, as_count, as_seed
 from pullback.base.threads import in_parallel
 from pullback.checks import require_right_log_dets
 from pullback.model import Model
@@ -41,8 +41,6 @@ def require_dimension(model: Model, limit: int, caller: str, instead: str) -> No
 
 
 def objective_of(model: Model, jacobian: bool) -> Objective:
-    if not isinstance(model, Model):
-        raise TypeError(f"model must be a pb.Model, not {model!r}.")
     require_right_log_dets(model)
     return Objective(model, jacobian)
 
@@ -67,7 +65,9 @@ def search(
     return sorted(optima, key=_rank)
 
 
-def starting_points(objective: Objective, init: Init, starts: int | None, seed: int) -> list[Point]:
+def starting_points(
+    objective: Objective, init: Init, starts: int | None, seed: Seed
+) -> list[Point]:
     if starts is None:
         starts = len(init) if isinstance(init, list | tuple) else _STARTS
     elif isinstance(init, list | tuple) and len(init) != starts:

@@ -27,6 +27,11 @@ def times_log(weight: Array, log_x: Array) -> Array:
     return weight * jnp.where((weight == 0) & jnp.isinf(log_x), 0, log_x)
 
 
+def log_power(exponent: Array, x: Array) -> Array:
+    """``log(x ** exponent)``, with a finite gradient where both are 0."""
+    return exponent * jnp.log(jnp.where(exponent == 0, 1, x))
+
+
 @jax.custom_jvp
 def log1mexp(x: Array) -> Array:
     """``log(1 - exp(x))`` for ``x <= 0``."""

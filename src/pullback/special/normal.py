@@ -10,7 +10,7 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import erf, erfc
+from jax.lax import erf, erfc
 
 from pullback.base.arrays import Numbers, as_float
 from pullback.special.polynomials import polyval

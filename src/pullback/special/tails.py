@@ -21,14 +21,17 @@ class Tails(NamedTuple):
 
     @classmethod
     def from_log_cdf(cls, log_cdf: Array) -> Tails:
+        """From the log probability below, which must keep its precision as it nears 0."""
         return cls(log_cdf, log1mexp(log_cdf))
 
     @classmethod
     def from_log_sf(cls, log_sf: Array) -> Tails:
+        """From the log probability above, which must keep its precision as it nears 0."""
         return cls(log1mexp(log_sf), log_sf)
 
     @classmethod
     def from_log_odds(cls, log_odds: Array) -> Tails:
+        """From ``log(cdf / sf)``."""
         return cls(log_sigmoid(log_odds), log_sigmoid(-log_odds))
 
     @classmethod
@@ -39,10 +42,12 @@ class Tails(NamedTuple):
 
     @property
     def log_odds(self) -> Array:
+        """``log(cdf / sf)``."""
         return self.log_cdf - self.log_sf
 
     @property
     def smaller(self) -> Array:
+        """The log of the smaller of the two probabilities."""
         return jnp.where(self.log_cdf < self.log_sf, self.log_cdf, self.log_sf)
 
     def symmetric_quantile(self, distance: Callable[[Array], Array]) -> Array:
