@@ -1,0 +1,149 @@
+import tracemalloc
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import pullback as pb
+from tests.results.fits import fit_of
+
+RNG = np.random.default_rng(0)
+GROUP, Y = np.array([0, 1, 1, 0, 1]), 1e6 + RNG.normal(size=5)
+PARAMS = {"mu": pb.Normal(1e6, 1).expand(2), "sigma": pb.HalfNormal(1)}
+DATA = {"group": GROUP, "y": Y, "count": [0, 3, 1], "pair": RNG.normal(size=(4, 2))}
+# More draws than one call takes, and no multiple of it.
+MU, SIGMA = 1e6 + RNG.normal(size=(3, 700, 2)), RNG.uniform(0.5, 2, (3, 700))
+FIT = fit_of({"mu": MU, "sigma": SIGMA})
+
+
+def observed(mu, sigma, data):
+    return {"y": pb.Normal(mu[data["group"]], sigma)}
+
+
+MODEL = pb.Model(PARAMS, observed=observed, data=DATA)
+
+
+def assert_independent_standard_normal(z):
+    z = z.reshape(-1, z.shape[-1])
+    assert stats.kstest(z.ravel(), "norm").pvalue > 1e-3
+    assert len(np.unique(z)) == z.size
+    assert abs(np.corrcoef(z.T) - np.eye(z.shape[1])).max() < 4 / np.sqrt(len(z))
+
+
+def test_observed_is_a_term_of_the_density(x64):
+    model = pb.Model(PARAMS, lambda sigma: {"extra": -sigma}, observed=observed, data=DATA)
+    terms = model.terms({"mu": MU[0, 0], "sigma": 2.0})
+    assert terms["y"] == pytest.approx(stats.norm.logpdf(Y, MU[0, 0, GROUP], 2).sum(), abs=1e-8)
+    assert terms["extra"] == pytest.approx(-2)
+
+
+def test_log_likelihood_is_pointwise_and_in_float64():
+    expected = stats.norm.logpdf(Y, MU[..., GROUP], SIGMA[..., None])
+    np.testing.assert_allclose(pb.log_likelihood(MODEL, FIT)["y"], expected, rtol=1e-9, strict=True)
+
+
+def test_held_out_observations_at_a_single_point():
+    point = {"mu": [1.0, 2.0], "sigma": 3.0}
+    found = pb.log_likelihood(MODEL, point, data={"group": [1, 0], "y": [4, 5]})
+    np.testing.assert_allclose(found["y"], stats.norm.logpdf([4, 5], [2, 1], 3), strict=True)
+
+
+def test_a_function_may_give_vector_observations_and_its_own_terms():
+    def other(sigma, data):
+        return {
+            "pair": pb.MultivariateNormal(jnp.zeros(2), scale_tril=sigma * jnp.eye(2)),
+            "count": pb.Exponential(scale=sigma).log_sf(data["count"]),
+        }
+
+    found = pb.log_likelihood(pb.Model(PARAMS, data=DATA), fit_of({"sigma": SIGMA}), other)
+    assert list(found) == ["pair", "count"]
+    expected = stats.norm.logpdf(DATA["pair"], 0, SIGMA[..., None, None]).sum(axis=-1)
+    np.testing.assert_allclose(found["pair"], expected, strict=True)
+    np.testing.assert_allclose(found["count"], -np.array([0, 3, 1]) / SIGMA[..., None])
+
+
+def test_predictions_follow_each_draw_and_the_seed():
+    y, again, other = (pb.predict(MODEL, FIT, seed=seed)["y"] for seed in (2**64, 2**64, 1))
+    assert_independent_standard_normal((y - MU[..., GROUP]) / SIGMA[..., None])
+    assert (y == again).all()
+    assert (y != other).all()
+
+
+def test_predictions_at_new_covariates():
+    y = pb.predict(MODEL, FIT, data={"group": [1, 1, 0]}, seed=1)["y"]
+    assert_independent_standard_normal((y - MU[..., [1, 1, 0]]) / SIGMA[..., None])
+
+
+def test_a_shared_distribution_predicts_each_observation_and_name_apart():
+    def several(sigma):
+        noise = pb.Normal(0, sigma)
+        return {"y": noise, "new": noise, "also": noise, "count": pb.Poisson(rate=sigma)}
+
+    found = pb.predict(MODEL, FIT, several, seed=1)
+    noise = np.dstack([found["y"], found["new"], found["also"]])
+    assert noise.shape == (3, 700, 7)
+    assert_independent_standard_normal(noise / SIGMA[..., None])
+    assert (found["count"].dtype, found["count"].shape) == (np.int64, (3, 700, 3))
+    residuals = (found["count"] - SIGMA[..., None]) / np.sqrt(SIGMA[..., None])
+    assert abs(residuals.mean()) < 4 / np.sqrt(residuals.size)
+
+
+def test_prior_predictions_are_independent_of_a_prior_drawn_with_the_same_seed():
+    model = pb.Model(
+        {"mu": pb.Normal(0, 1)}, observed=lambda mu: {"y": pb.Normal(mu, 1)}, data={"y": 0}
+    )
+    prior = model.sample_prior(1, 2000)
+    noise = pb.predict(model, prior, seed=1)["y"] - prior["mu"]
+    assert_independent_standard_normal(np.column_stack([prior["mu"], noise]))
+
+
+def test_memory_is_that_of_the_result():
+    data = {"group": np.zeros(4000, int), "y": np.zeros(4000)}
+    tracemalloc.start()
+    result = pb.log_likelihood(MODEL, FIT, data=data)["y"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.2 * result.nbytes
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda mu: pb.Normal(mu[0], 1), "must return a dict"),
+        (lambda mu: {"yy": pb.Normal(mu[0], 1)}, "'yy'.*Did you mean 'y'"),
+        (lambda mu: {"y": pb.Normal(mu, 1)}, r"shape \(2,\), which does not fit"),
+        (lambda data: {"y": pb.Normal(data["y"][:, None], 1)}, r"shape \(5, 1\), .* exactly once"),
+        (lambda mu: {"y": pb.MultivariateNormal(mu, cov=jnp.eye(2))}, "does not fit"),
+        (lambda data: {"y": data["y"].sum()}, r"shape \(\), .*Do not sum"),
+        (lambda data: {"y": data["y"][:, None] - data["y"]}, r"shape \(5, 5\)"),
+        (lambda data: {"other": data["y"][:, None] - data["y"]}, "one axis"),
+        (lambda data: {"other": data["y"].sum()}, "one axis"),
+        (lambda data: {"count": data["count"]}, "must be a distribution"),
+        (lambda sigmas: {}, "Did you mean 'sigma'"),
+    ],
+)
+def test_a_likelihood_that_is_not_pointwise_is_refused(function, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        pb.log_likelihood(MODEL, FIT, function)
+    with pytest.raises((TypeError, ValueError), match=message):
+        pb.Model(PARAMS, observed=function, data=DATA)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: pb.predict(pb.Model(PARAMS), FIT), "does not say which data are observed"),
+        (lambda: pb.predict(FIT, MODEL), "model must be a pb.Model"),
+        (lambda: pb.predict(MODEL, fit_of({"mu": MU})), "needs 'sigma'.*keep="),
+        (lambda: pb.predict(MODEL, {"mu": MU[..., :1], "sigma": SIGMA}), "the model that was fit"),
+        (lambda: pb.predict(MODEL, FIT, lambda data: {"y": data["y"]}), "not a distribution"),
+        (lambda: pb.predict(MODEL, FIT, data={"group": [0, 2, 0]}), "out-of-bounds"),
+        (lambda: pb.predict(MODEL, {"mu": MU, "sigma": -SIGMA}), "NaN in 2100 of 2100 draws"),
+        (lambda: pb.log_likelihood(MODEL, FIT, data={"y": Y * np.nan}), r"NaN at data\['y'\]\[0\]"),
+        (lambda: pb.Model(PARAMS, lambda: {"y": 0.0}, observed=observed, data=DATA), "twice"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises((TypeError, ValueError, IndexError), match=message):
+        call()
