@@ -78,14 +78,16 @@ def test_predictions_at_new_covariates():
 def test_a_shared_distribution_predicts_each_observation_and_name_apart():
     def several(sigma):
         noise = pb.Normal(0, sigma)
-        return {"y": noise, "new": noise, "also": noise, "count": pb.Poisson(rate=sigma)}
+        coin = pb.Categorical(probs=jnp.array([1 - sigma / 2, sigma / 2]))
+        return {"y": noise, "new": noise, "also": noise, "count": coin}
 
     found = pb.predict(MODEL, FIT, several, seed=1)
     noise = np.dstack([found["y"], found["new"], found["also"]])
     assert noise.shape == (3, 700, 7)
     assert_independent_standard_normal(noise / SIGMA[..., None])
     assert (found["count"].dtype, found["count"].shape) == (np.int64, (3, 700, 3))
-    residuals = (found["count"] - SIGMA[..., None]) / np.sqrt(SIGMA[..., None])
+    p = SIGMA[..., None] / 2
+    residuals = (found["count"] - p) / np.sqrt(p * (1 - p))
     assert abs(residuals.mean()) < 4 / np.sqrt(residuals.size)
 
 

@@ -40,6 +40,7 @@ _Outcome: TypeAlias = "OrderedDict[str, tuple[Array, Array]]"
 # Elements of the widest array in one call.
 _PER_CALL = 2**18
 _MOST_DRAWS_PER_CALL = 1024
+_STREAM = 1  # Apart from the numbers that sample makes of the same seed.
 _INVALID = (
     "A parameter of its distribution is invalid there, such as a negative scale, or has "
     "overflowed. A very vague prior can do that."
@@ -93,13 +94,13 @@ class _Task(NamedTuple):
     predicts: bool
     replaced: frozenset[str] | None  # The entries of data that are new, if any are.
 
-    def at(self, packed: Any, key: Array, values: Mapping[str, Array], row: Array) -> _Outcome:
+    def at(self, packed: Any, values: Mapping[str, Array], bits: Array) -> _Outcome:
         data = unpack(packed)
         if not self.predicts:
             found = pointwise(self.observed, values, data)
             return OrderedDict((name, (x, jnp.isnan(x).any())) for name, x in found.items())
         dists = entries(self.observed, values, data)
-        keys = jax.random.split(jax.random.fold_in(key, row), len(dists))
+        keys = (jax.random.wrap_key_data(bits + i, impl="threefry2x32") for i in range(len(dists)))
         return OrderedDict(
             (name, self._draw(name, dist, data, key))
             for (name, dist), key in zip(dists.items(), keys, strict=True)
@@ -126,8 +127,14 @@ class _Programs:
             entries(task.observed, values, values.get("data"))
             return {}
 
-        self.one = jax.jit(lambda *args: task.at(*args))
-        self.many = jax.jit(jax.vmap(self.one, (None, None, 0, 0)))
+        def many(packed: Any, *rows: Any) -> _Outcome:
+            one = functools.partial(self.one, packed)
+            # Under vmap, every draw would wait for the slowest one's rejection loop.
+            return (
+                jax.lax.map(lambda row: one(*row), rows) if task.predicts else jax.vmap(one)(*rows)
+            )
+
+        self.one, self.many = jax.jit(lambda *args: task.at(*args)), jax.jit(many)
         # The function as a model's, whose indices can be checked. A model needs one parameter.
         params = {name: real(shape) for name, shape in task.shapes} | {"": real()}
         derived = UserFunction("observed", call, task.observed.needs)
@@ -204,11 +211,11 @@ def _rows(model: Model, fit: Any, function: UserFunction) -> tuple[Shape, dict[s
 def _run(
     programs: _Programs, packed: Any, rows: Mapping[str, np.ndarray], count: int, seed: int
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    # Hashed, since sample_prior with the same seed would otherwise use the very same keys.
-    state = np.random.SeedSequence(seed).generate_state(2)
-    shared = jax.device_put(packed), jax.random.wrap_key_data(state, impl="threefry2x32")
+    # Each draw's key. JAX would compile its own slowly, and make those of sample_prior(seed).
+    bits = np.random.default_rng([seed, _STREAM]).integers(2**32, size=(count, 2), dtype=np.uint32)
+    packed = jax.device_put(packed)
     example = {name: np.asarray(x[0], float) for name, x in rows.items()}
-    traced = programs.one.trace(*shared, example, np.int64(0))
+    traced = programs.one.trace(packed, example, bits[0])
     outcome = jax.tree.map(lambda x: np.empty((count, *x.shape), x.dtype), traced.out_info)
     arrays = [*example.values(), *(var.aval for eq in traced.jaxpr.eqns for var in eq.outvars)]
     widest = max(math.prod(each.shape) for each in arrays)
@@ -218,7 +225,7 @@ def _run(
         chosen = np.minimum(np.arange(start, start + size), count - 1)
         values = {name: np.asarray(x[chosen], float) for name, x in rows.items()}
         with working_precision():
-            parts = programs.many(*shared, values, chosen)
+            parts = programs.many(packed, values, bits[chosen])
         for whole, part in zip(jax.tree.leaves(outcome), jax.tree.leaves(parts), strict=True):
             whole[start : start + size] = np.asarray(part)[: count - start]
 

@@ -38,6 +38,12 @@ def test_scales_says_when_a_mode_is_on_the_boundary_and_keeps_names_as_text():
     natural.figure.draw_without_rendering()
 
 
+def test_scales_marks_the_higher_of_two_peaks():
+    mixture = pb.Mixture([0.3, 0.7], [pb.Normal(-8, 0.1), pb.Normal(8, 1)])
+    natural, _ = pb.plots.scales(mixture, axes=new_axes(2))
+    assert {"constrained mode: -8", "unconstrained mode: -8"} < set(lines(natural))
+
+
 def test_truncation_shows_both_densities_and_the_mass():
     ax = pb.plots.truncation(pb.Normal(0, 1).truncate(-1, 2), ax=new_axes())
     (around, parent), (inside, kept) = lines(ax).values()

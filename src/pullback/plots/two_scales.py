@@ -47,8 +47,12 @@ def scales(target: Model | Distribution, *, axes: Any = None) -> list[Axes]:
     model = _as_model(target)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # The legend gives each status.
-        modes = [find_map(model, scale="constrained"), find_map(model, scale="unconstrained")]
-    curve = _trace(model, modes[1])
+        free_mode = find_map(model, scale="unconstrained")
+        curve = _trace(model, free_mode)
+        modes = [
+            _highest(model, find_map(model, scale="constrained"), curve, curve.x_density),
+            _highest(model, free_mode, curve, curve.u_density),
+        ]
     name = literal(model.slots[0].name)
     natural, free = panels(axes, 2, (5.0, 3.8))
     natural.set(title="Natural scale", xlabel=name, ylabel="density")
@@ -57,22 +61,9 @@ def scales(target: Model | Distribution, *, axes: Any = None) -> list[Axes]:
     # A mode on the boundary lies at an infinite u.
     at_u = [float(mode.u[0]) if mode.status == "converged" else np.nan for mode in modes]
     _draw(natural, curve.x, curve.x_density, curve.cdf, at_x)
+    _mark(natural, modes, at_x, "")
     _draw(free, curve.u, curve.u_density, curve.cdf, at_u)
-    for ax, symbol, places in ((natural, "", at_x), (free, "u = ", at_u)):
-        for mode, place, colour, dashes in zip(
-            modes, places, ("C1", "C2"), ("--", ":"), strict=True
-        ):
-            label = _label(mode, symbol, place)
-            ax.plot(
-                [place] * 2,
-                [0, 0.8],
-                dashes,
-                color=colour,
-                lw=2,
-                label=label,
-                transform=ax.get_xaxis_transform(),
-            )
-        ax.legend(loc="upper right", frameon=False)
+    _mark(free, modes, at_u, "u = ")
     return [natural, free]
 
 
@@ -110,6 +101,15 @@ def _evaluate(model: Model, u: np.ndarray) -> _Curve:
     return _Curve(u, found.values[0], *densities, mass / mass[-1])
 
 
+def _highest(model: Model, mode: Mode, curve: _Curve, density: np.ndarray) -> Mode:
+    """The mode, or a higher one that the curve shows and random starts missed."""
+    bulk = np.flatnonzero((curve.cdf > _TAIL) & (curve.cdf < 1 - _TAIL))
+    top = bulk[np.nanargmax(density[bulk])]
+    if mode.status != "converged" or density[top] < 1.01 * np.interp(mode.u[0], curve.u, density):
+        return mode
+    return find_map(model, scale=mode.scale, init={model.slots[0].name: curve.x[top]}, starts=1)
+
+
 def _draw(
     ax: Axes, at: np.ndarray, density: np.ndarray, cdf: np.ndarray, modes: list[float]
 ) -> None:
@@ -123,10 +123,15 @@ def _draw(
     ax.plot(at[shown], density[shown], color="C0")
     ax.fill_between(at[shown], density[shown], color="C0", alpha=0.15, linewidth=0)
     ax.set_xlim(left - margin, right + margin)
-    fit_height(ax, peak(density[shown], np.median(density[ends[1] : ends[2] + 1])))
+    typical = min(np.median(density[ends[1] : ends[2] + 1]), 10 / (right - left))
+    fit_height(ax, peak(density[shown], typical))
 
 
-def _label(mode: Mode, symbol: str, place: float) -> str:
-    notes = [] if np.isnan(place) else [f"{symbol}{place:z.4g}"]
-    notes += [] if mode.status == "converged" else [mode.status.replace("_", " ")]
-    return f"{mode.scale} mode: {', '.join(notes)}"
+def _mark(ax: Axes, modes: list[Mode], places: list[float], symbol: str) -> None:
+    decimals = 4 - int(np.floor(np.log10(np.ptp(ax.get_xlim()))))
+    for mode, place, style in zip(modes, places, ("C1--", "C2:"), strict=True):
+        notes = [] if np.isnan(place) else [f"{symbol}{round(place, decimals):z.12g}"]
+        notes += [] if mode.status == "converged" else [mode.status.replace("_", " ")]
+        label = f"{mode.scale} mode: {', '.join(notes)}"
+        ax.plot([place] * 2, [0, 0.8], style, lw=2, label=label, transform=ax.get_xaxis_transform())
+    ax.legend(loc="upper right", frameon=False)

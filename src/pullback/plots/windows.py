@@ -32,38 +32,33 @@ def truncation(dist: Truncated, *, ax: Axes | None = None) -> Axes:
     with working_precision():
         lower, upper = map(float, dist.bounds)
         quantiles = np.asarray(dist.quantile(_LEVELS))
-        left, right = _bulk(quantiles)
-        # Reach a bound that is close to the bulk, but not one that is far beyond it.
-        span = right - left
-        left, right = (
-            lower if left - lower < span else left,
-            upper if upper - right < span else right,
-        )
-        inside = np.append(np.linspace(left, right, _POINTS - 1), quantiles[2])
-        log_kept = np.asarray(dist.log_prob(inside))
-        log_mass = float(dist.base.log_prob(inside)[-1]) - log_kept[-1]
+        at_median = np.full(_POINTS, quantiles[2])  # One shape, so one compilation.
+        log_typical = float(dist.log_prob(at_median)[0])
+        log_mass = float(dist.base.log_prob(at_median)[0]) - log_typical
         is_small = log_mass < math.log(_LEAST_MASS)
-        near = [left - span / 2, right + span / 2]
-        ends = [
-            left,
-            right,
-            *(near if is_small else _bulk(np.asarray(dist.base.quantile(_LEVELS)))),
-        ]
-        around = np.linspace(min(ends), max(ends), _POINTS)
+        left, right = _bulk(quantiles)
+        margin = (right - left) / 2
+        context = [left - margin, right + margin]
+        if not is_small:
+            context = [left, right, *_bulk(np.asarray(dist.base.quantile(_LEVELS)))]
+        around = np.linspace(min(context), max(context), _POINTS)
+        inside = np.linspace(max(lower, around[0]), min(upper, around[-1]), _POINTS)
         log_parent = np.asarray(dist.base.log_prob(around))
+        log_kept = np.asarray(dist.log_prob(inside))
     (ax,) = panels(ax, 1)
-    scale = (lambda x: x) if is_small else np.exp
-    inside, kept = inside[:-1], scale(log_kept[:-1])
+    scale = np.asarray if is_small else np.exp
+    kept = scale(log_kept)
     ax.plot(around, scale(log_parent), color="0.4", label=type(dist.base).__name__)
     ax.plot(inside, kept, color="C0", label=f"truncated to ({lower:g}, {upper:g})")
     share = f"exp({log_mass:.5g})" if log_mass < -600 else f"{math.exp(log_mass):.4g}"
-    ax.set(title=f"The window holds {share} of the parent's mass", xlabel="x")
+    ax.set(title=f"Mass in the window: {share}", xlabel="x")
+    ax.locator_params("x", nbins=5)
     ax.set_ylabel("log density" if is_small else "density")
     if is_small:
-        ax.axvspan(left, right, color="C0", alpha=0.15, linewidth=0)
+        ax.axvspan(inside[0], inside[-1], color="C0", alpha=0.15, linewidth=0)
     else:
         ax.fill_between(inside, kept, color="C0", alpha=0.15, linewidth=0)
-        fit_height(ax, peak(np.append(kept, scale(log_parent)), math.exp(log_kept[-1])))
+        fit_height(ax, peak(np.append(kept, scale(log_parent)), math.exp(log_typical)))
     ax.legend(frameon=False)
     return ax
 
