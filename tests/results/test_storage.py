@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import zipfile
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import pullback as pb
-from pullback.results import storage
+from pullback.results import Tuning, storage
 from tests.results.fits import autoregressive, fit_of
 
 FIT = dataclasses.replace(
@@ -53,6 +54,25 @@ def test_every_field_comes_back_from_exactly_the_path_given(tmp_path):
     assert_same(loaded, FIT)
     assert loaded.problems == FIT.problems
     assert loaded.draws["mu"].flags.writeable
+
+
+def test_a_version_1_file_keeps_its_meaning():
+    # pb.sample(worked_examples.two_arms(), seed=2**63 + 1, chains=2, draws=2).save(path)
+    fit = pb.load(Path(__file__).with_name("version_1.npz"))
+    assert list(fit.draws) == ["p", "difference", "ratio"]
+    assert fit.draws["p"].tolist() == [
+        [[0.17577763620201933, 0.2022180866498387], [0.4015667556165298, 0.09860738041614892]],
+        [[0.4578508800780826, 0.2834361385893218], [0.44882485946590195, 0.16182842000950418]],
+    ]
+    assert fit.draws["ratio"][1].tolist() == [1.6153581627128888, 2.7734612958560834]
+    assert fit.stats["lp"][0].tolist() == [-8.777812586368388, -7.325236429835682]
+    np.testing.assert_array_equal(fit.stats["diverging"], np.zeros((2, 2), bool), strict=True)
+    assert (fit.parameters, fit.seed, fit.num_gradients) == (("p",), 2**63 + 1, 902)
+    assert fit.tuning == Tuning(
+        "hmc", 200, 0.9607126899726454, 1.5881272917552274, 1, "dense", (), ()
+    )
+    assert [(problem.kind, problem.names) for problem in fit.problems] == [("low_ess", ("p",))]
+    assert fit.continuation["position"].shape == (2, 2)
 
 
 NAMES = st.text() | st.sampled_from(["file", "a/b", "../x", "pullback.json", "0.npy", "\ud800"])
