@@ -1,20 +1,18 @@
 """The examples of docs/interop.md give the right answers."""
 
-import re
-from pathlib import Path
-
 import jax
 import numpy as np
 import pytest
 from scipy import stats
 
+from tests.pages import ROOT, examples
 from tests.sampling.assertions import assert_moments
 
 
 def test_the_examples_are_right():
-    page = (Path(__file__).parents[1] / "docs/interop.md").read_text()
     found = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), found)
+    for example in examples((ROOT / "docs/interop.md").read_text()):
+        exec(example.code, found)
     assert not jax.config.jax_enable_x64
 
     assert found["rates"].dtype == np.float64

@@ -1,5 +1,6 @@
 import tracemalloc
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -33,7 +34,7 @@ def assert_independent_standard_normal(z):
 
 def test_observed_is_a_term_of_the_density(x64):
     model = pb.Model(PARAMS, lambda sigma: {"extra": -sigma}, observed=observed, data=DATA)
-    terms = model.terms({"mu": MU[0, 0], "sigma": 2.0})
+    terms = jax.jit(model.terms)({"mu": MU[0, 0], "sigma": 2.0})
     assert terms["y"] == pytest.approx(stats.norm.logpdf(Y, MU[0, 0, GROUP], 2).sum(), abs=1e-8)
     assert terms["extra"] == pytest.approx(-2)
 
@@ -61,6 +62,15 @@ def test_a_function_may_give_vector_observations_and_its_own_terms():
     expected = stats.norm.logpdf(DATA["pair"], 0, SIGMA[..., None, None]).sum(axis=-1)
     np.testing.assert_allclose(found["pair"], expected, strict=True)
     np.testing.assert_allclose(found["count"], -np.array([0, 3, 1]) / SIGMA[..., None])
+
+
+def test_a_function_sees_the_present_value_of_what_it_closes_over():
+    def weighted(sigma):
+        return {"term": sigma * weights}
+
+    for size in (1.0, 2.0):
+        weights = np.array([size])
+        assert pb.log_likelihood(MODEL, {"sigma": 3.0}, weighted)["term"] == [3 * size]
 
 
 def test_predictions_follow_each_draw_and_the_seed():

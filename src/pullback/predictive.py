@@ -152,7 +152,9 @@ def _for_each_draw(
     packed = model.packed_data if data is None else updated(model.packed_data, data)
     shapes = tuple((name, x.shape[1:]) for name, x in rows.items())
     replaced = frozenset(data) if isinstance(packed, dict) and data is not None else None
-    programs = _programs_for(_Task(function, shapes, seed is not None, replaced))
+    # A function that is passed here is traced afresh, since a global that it reads may change.
+    build = _programs_for if observed is None else _Programs
+    programs = build(_Task(function, shapes, seed is not None, replaced))
     with working_precision():
         first = np.concatenate([*(x[0].ravel() for x in rows.values()), [0.0]])
         require_indices_in_range(Model.of(programs.stand_in, packed), first)

@@ -43,7 +43,8 @@ def ranks(
     for ax, name in zip(drawn, chosen, strict=True):
         p = p_values[name]
         index = [int(i) for i in np.unravel_index(p.argmin(), p.shape)]
-        _histogram(ax, calibration.ranks[name][:, *index], calibration.max_rank, p.size)
+        values = calibration.ranks[name].reshape(-1, p.size)[:, p.argmin()]
+        _histogram(ax, values, calibration.max_rank, p.size)
         among = f", least of {p.size}" if p.size > 1 else ""
         title = f"{literal(element_name(name, index))}\np = {p.min():.2g}{among}"
         ax.set_title(title, fontsize="medium")

@@ -85,8 +85,8 @@ def _trace(model: Model, mode: Mode) -> _Curve:
     wide = _evaluate(model, np.unique(mode.u + np.concatenate([-_REACH, [0], _REACH])))
     if not (wide.cdf[200] < _TAIL and wide.cdf[-200] > 1 - _TAIL):
         raise ValueError("The density is improper, so it cannot be drawn. Give a proper prior.")
-    bulk = np.linspace(*np.interp([_TAIL, 1 - _TAIL], wide.cdf, wide.u), _POINTS)
-    return _evaluate(model, np.union1d(wide.u, bulk))
+    first, last = np.interp([_TAIL, 1 - _TAIL], wide.cdf, wide.u)
+    return _evaluate(model, np.union1d(wide.u, np.linspace(first, last, _POINTS)))
 
 
 def _evaluate(model: Model, u: np.ndarray) -> _Curve:
