@@ -13,6 +13,11 @@ import pytest
 from tests.pages import ROOT, examples, same_words
 
 EXAMPLE = examples((ROOT / "README.md").read_text())[0]
+IMPORT_EVERYTHING = """
+import pkgutil, pullback
+for module in pkgutil.walk_packages(pullback.__path__, "pullback."):
+    __import__(module.name)
+"""
 # In this order, since the last extra brings the others with it.
 NEEDS_EXTRA = {
     "pandas": "fit.summary().to_pandas()",
@@ -75,8 +80,7 @@ def test_a_git_url_installs_and_runs_the_example(tmp_path):
 def test_the_wheel_needs_no_extra_and_each_missing_one_names_its_cure(dist, tmp_path):
     environment = Environment(tmp_path, dist[1])
     environment.assert_runs_the_readme_example(then="fit.save('fit.npz')")
-    every_name = "from pullback import *; from pullback.borrowing import *"
-    environment.python("-c", every_name)
+    environment.python("-c", IMPORT_EVERYTHING)
     for extra, call in NEEDS_EXTRA.items():
         script = f"import pullback as pb; fit = pb.load('fit.npz'); {call}"
         error = environment.python("-c", script, check=False).stderr
