@@ -63,7 +63,7 @@ from pullback.model import Model
 from pullback.special import Tails
 
 if TYPE_CHECKING:
-    from pullback import plots
+    from pullback import borrowing, plots
     from pullback.checks import (
         Calibration,
         CheckError,
@@ -82,7 +82,7 @@ if TYPE_CHECKING:
         laplace,
     )
     from pullback.predictive import log_likelihood, predict
-    from pullback.results import Fit, Fits, Problem, SamplingWarning, load
+    from pullback.results import Fit, Fits, Problem, SamplingWarning, Tuning, load
     from pullback.sampling import extend, sample, sample_many
 
 # Loaded on first use: BlackJAX and Optax are slow to import, and bijectors need neither.
@@ -98,6 +98,7 @@ _LAZY = {
     "Problem": "results",
     "Report": "checks",
     "SamplingWarning": "results",
+    "Tuning": "results",
     "calibrate": "checks",
     "check_bijector": "checks",
     "check_log_density": "checks",
@@ -158,11 +159,13 @@ __all__ = [
     "Tails",
     "Transformed",
     "Truncated",
+    "Tuning",
     "Uniform",
     "Univariate",
     "Weibull",
     "affine",
     "bijector",
+    "borrowing",
     "calibrate",
     "chain",
     "check_bijector",
@@ -195,8 +198,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plots":
-        return importlib.import_module("pullback.plots")
+    if name in ("borrowing", "plots"):
+        return importlib.import_module(f"pullback.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'pullback' has no attribute {name!r}")
     return getattr(importlib.import_module(f"pullback.{_LAZY[name]}"), name)
