@@ -134,7 +134,8 @@ def test_survival_is_calibrated():
         data = borrowing.commensurate(**arms, prior=pb.Normal(0, 1), precision=1, cuts=[0.5]).data
         return {k: x for k, x in data.items() if k.startswith(("events", "exposure"))}
 
-    assert pb.calibrate(model, simulate, simulations=100, draws=500).verdict == "pass"
+    report = pb.calibrate(model, simulate, simulations=100)
+    assert report.verdict == "pass", report
 
 
 def test_rates_from_several_studies_are_calibrated():
@@ -152,7 +153,8 @@ def test_rates_from_several_studies_are_calibrated():
         thetas = {"h": truth["theta_study"], "c": truth["theta_c"], "t": truth["theta_t"]}
         return {f"events_{k}": rng.poisson(exposure[k] * np.exp(x)) for k, x in thetas.items()}
 
-    assert pb.calibrate(model, simulate, simulations=100, draws=500).verdict == "pass"
+    report = pb.calibrate(model, simulate, simulations=100)
+    assert report.verdict == "pass", report
     draws = model.sample_prior(0, 5)
     np.testing.assert_allclose(draws["rate_ratio"], np.exp(draws["theta_t"] - draws["theta_c"]))
     np.testing.assert_allclose(draws["difference"], draws["rate_t"] - np.exp(draws["theta_c"]))

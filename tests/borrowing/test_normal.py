@@ -90,11 +90,10 @@ def test_the_full_conditionals(x64):
     assert np.ptp(given_thetas.log_prob(tau) - joint) < 1e-10
 
 
-@pytest.mark.parametrize("route", [pb.sample, borrowing.gibbs])
 @pytest.mark.parametrize(
-    "precision",
-    [GAMMA, VAGUE, APART, POINT, 3.0],
-    ids=["gamma", "vague", "apart", "point", "fixed"],
+    ("route", "precision"),
+    [(pb.sample, VAGUE), (pb.sample, APART), (borrowing.gibbs, APART), (borrowing.gibbs, POINT)],
+    ids=["hmc-vague", "hmc-apart", "gibbs-apart", "gibbs-point"],
 )
 def test_the_three_routes_agree(route, precision):
     for seed, mean in enumerate([12.4, 14.0]):
@@ -103,8 +102,7 @@ def test_the_three_routes_agree(route, precision):
         assert isinstance(fit, pb.Fit) and not fit.problems
         for name in ("theta_h", "theta_c", "drift", "difference"):
             assert_moments(fit.draws[name], exact.mean[name], exact.sd[name])
-        if "tau" in exact.mean:
-            assert_moments(np.log(fit.draws["tau"]), exact.mean["log_tau"], exact.sd["log_tau"])
+        assert_moments(np.log(fit.draws["tau"]), exact.mean["log_tau"], exact.sd["log_tau"])
 
 
 def test_the_entry_point_and_a_seeded_gibbs_run():

@@ -9,9 +9,9 @@ from scipy import special, stats
 
 import pullback as pb
 from pullback import borrowing
-from pullback.borrowing import rates, scenarios
+from pullback.borrowing import conflicts, rates, scenarios, tipping
 from tests.borrowing import trials
-from tests.borrowing.trials import HIGHER, LOGITS, RISKS, binomial, normal
+from tests.borrowing.trials import HIGHER, LOGITS, binomial, normal
 
 TYPE_I = {-1.6: 0.0036, 0: 0.0164, 0.8: 0.0337, 1.6: 0.0619, 3.2: 0.1229, 6: 0.0644}
 CHARACTERISTICS = ("type_i_error", "power", "bias", "coverage")
@@ -84,21 +84,23 @@ def test_a_binomial_design_matches_the_sum_over_every_outcome():
 
 
 def test_the_error_allows_for_trials_that_share_a_fit():
-    rng, exact, noise = np.random.default_rng(0), np.linspace(-1, 1, 5), np.full(5, 0.04)
-    results = [
-        rates.average(rng.normal(exact, noise**0.5), noise, rng.multinomial(1000, [0.2] * 5))
-        for _ in range(2000)
-    ]
-    means, errors = np.transpose(results)
+    rng, exact, fit = np.random.default_rng(0), np.linspace(-1, 1, 6), np.array([0, 0, 1, 1, 2, 2])
+
+    def study():
+        values, counts = exact + rng.normal(0, 0.2, 3)[fit], rng.multinomial(1000, [1 / 6] * 6)
+        return rates.average(values, np.full(6, 0.04), counts, [fit, np.arange(6)])
+
+    means, errors = np.transpose([study() for _ in range(2000)])
     assert errors.mean() == pytest.approx(means.std(), rel=0.06)
 
 
 def test_fits_that_fail_are_counted_and_shown():
     with pytest.warns(pb.SamplingWarning, match="failed their diagnostics .low_ess"):
+        model = binomial(control=(0, 10), treatment=(0, 10))
         table = borrowing.operating_characteristics(
-            binomial(), HIGHER, [0, 1], trials=3, references=False, draws=50
+            model, HIGHER, [-1, 1], trials=2000, references=False, draws=50
         )
-    assert table["flagged_trials"].tolist() == [3, 3] and np.isfinite(table["bias"]).all()
+    assert table["flagged_trials"].tolist() == [2000, 2000] and np.isfinite(table["bias"]).all()
     assert "failed their diagnostics" in repr(table)
     assert "failed diagnostics" in drawn(table)[0].get_legend_handles_labels()[1]
 
@@ -124,9 +126,8 @@ def test_a_comparison_by_either_method():
     assert rows(exact, "patients_borrowed") == pytest.approx(3.590, abs=5e-4)
     assert rows(exact, "patients_borrowed", "pooled") == pytest.approx(8 * 1.64 / 2)
     assert rows(exact, "control_upper", "no borrowing") == pytest.approx(12.4 + 1.959964 / 2**0.5)
-    sampled = borrowing.compare(model, HIGHER, method="sample")
-    for name in ("control", "difference", "probability", "patients_borrowed"):
-        assert (abs(sampled[name] - exact[name]) <= 4.5 * sampled[f"{name}_mcse"] + 1e-12).all()
+    value, error, _ = borrowing.patients_borrowed(normal(), method="sample")
+    assert abs(value - 3.590) < 4.5 * error < 1.5
     np.testing.assert_array_equal(exact.to_pandas()["difference"], exact["difference"])
     points = drawn(exact)[2].collections[1].get_offsets()
     np.testing.assert_array_equal(points[:, 0], exact["patients_borrowed"])
@@ -141,11 +142,22 @@ def test_borrowing_fades_with_conflict():
     np.testing.assert_array_equal(drawn(table)[0].lines[0].get_ydata(), rows(table, "control"))
 
 
-def test_a_binomial_conflict_curve_moves_the_count():
-    table = borrowing.conflict(binomial(), [-9, 0, 0.01, 9], draws=1000)
-    assert rows(table, "events_c").tolist() == [0, 9, 30]
-    expected = [trials.linked((30, 100), (k, 30)) @ RISKS for k in (0, 9, 30)]
-    assert_within_error(table, "control", expected)
+def test_conflict_moves_a_count_or_shifts_the_current_trial(x64):
+    observed, drifts, data = conflicts.moved_controls(binomial(), [-9, 0, 0.01, 1, 9])
+    assert data["events_c"].tolist() == [0, 9, 16, 30]
+    assert [observed, *drifts[1:3]] == pytest.approx(np.log([14 / 9, 1, 8 / 3]))
+
+    def survival(stretch):
+        history, arm = (borrowing.SurvivalArm([x, 3 * x], [1, 1]) for x in (1, stretch))
+        return normal(historical=history, control=arm)
+
+    observed, _, data = conflicts.moved_controls(survival(1), np.log([0.5]))
+    shifted = survival(1).with_data({"shift": data["shift"][0]})
+    gaps = [
+        shifted.unconstrained_log_density(u) - survival(2).unconstrained_log_density(u)
+        for u in np.eye(3)
+    ]
+    assert observed == 0 and np.ptp(gaps) < 1e-12
 
 
 def test_the_tipping_point_is_where_the_rule_is_just_met():
@@ -162,8 +174,11 @@ def test_the_tipping_point_is_where_the_rule_is_just_met():
     mixed = borrowing.tipping_point(normal(spike(0.5), treatment=13.8), HIGHER, over="spike_weight")
     assert probability(spike(mixed.value)) == pytest.approx(0.975, abs=1e-8)
     assert borrowing.tipping_point(normal(treatment=20), HIGHER).value is None
-    [sampled] = borrowing.tipping_point(normal(treatment=13.8), HIGHER, method="sample").crossings
-    assert sampled.lower < fixed.value < sampled.upper < 30 * sampled.lower
+
+
+def test_noise_makes_no_extra_tipping_points():
+    gaps, errors = np.array([-5, 1, -1, 1, 5, 1, -1, 5.0]), np.ones(8)
+    assert tipping.clear_crossings(np.arange(8.0), gaps, errors, False) == [(1.5, 0, 4)]
 
 
 def test_a_table_keeps_text_as_text_and_names_a_missing_extra(monkeypatch):

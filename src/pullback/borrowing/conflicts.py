@@ -66,24 +66,8 @@ def conflict(
         options: These, ``level`` and ``method`` are as for `compare`.
     """
     analyst = Analyst(model, None, level, method, comparison.DRAWS | options)
-    plan, control = plan_of(model), rows_of(model.data, "c")
-    endpoint, weights = plan.endpoint, interval_weights(plan, model.data)
-    estimates = own_estimates(model)
-    observed = float(weights @ np.atleast_1d(estimates["theta_c"] - estimates["theta_h"]))
-    if drifts is None:
-        information = [np.sum(endpoint.crude(rows_of(model.data, k)).information) for k in "hc"]
-        drifts = _STANDARD_ERRORS * np.sqrt(np.sum(np.reciprocal(information)))
-    drifts = np.unique(inputs.column(drifts, "drifts"))
-    varying = {"shift": drifts - observed}
-    if plan.is_summary:
-        name = endpoint.response
-        outcomes = np.unique(endpoint.expected(estimates["theta_h"] + drifts, control)[name])
-        reached = [endpoint.crude(control | {name: x}).estimate for x in outcomes]
-        drifts, varying = (
-            np.array(reached) - estimates["theta_h"],
-            entries_of({name: outcomes}, "c"),
-        )
-
+    plan = plan_of(model)
+    observed, drifts, varying = moved_controls(model, drifts)
     found = {name: analyst.summarise(x, varying) for name, x in with_references(model).items()}
     blocks = []
     for name, own in found.items():
@@ -101,8 +85,30 @@ def conflict(
     return Conflict(
         stacked(blocks),
         notes + analyst.notes(),
-        outcome=endpoint.outcome,
-        scale=endpoint.scale,
+        outcome=plan.endpoint.outcome,
+        scale=plan.endpoint.scale,
         unit=comparison.control_size(model)[0],
         observed=observed,
     )
+
+
+def moved_controls(model: pb.Model, drifts: Any) -> tuple[float, np.ndarray, dict[str, Any]]:
+    """The observed drift, the nearest drifts that data can have, and those data."""
+    plan, control = plan_of(model), rows_of(model.data, "c")
+    endpoint, weights = plan.endpoint, interval_weights(plan, model.data)
+    estimates = own_estimates(model)
+    observed = float(weights @ np.atleast_1d(estimates["theta_c"] - estimates["theta_h"]))
+    if drifts is None:
+        information = [np.sum(endpoint.crude(rows_of(model.data, k)).information) for k in "hc"]
+        drifts = _STANDARD_ERRORS * np.sqrt(np.sum(np.reciprocal(information)))
+    drifts = np.unique(inputs.column(drifts, "drifts"))
+    varying = {"shift": drifts - observed}
+    if plan.is_summary:
+        name = endpoint.response
+        outcomes = np.unique(endpoint.expected(estimates["theta_h"] + drifts, control)[name])
+        reached = [endpoint.crude(control | {name: x}).estimate for x in outcomes]
+        drifts, varying = (
+            np.array(reached) - estimates["theta_h"],
+            entries_of({name: outcomes}, "c"),
+        )
+    return observed, drifts, varying

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import collections
+import functools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
+import jax
 import numpy as np
 
 import pullback as pb
@@ -17,9 +19,10 @@ from pullback.borrowing.integration import integrate_over_tau
 from pullback.borrowing.models import plan_of
 from pullback.borrowing.normal import obstacle
 from pullback.borrowing.plan import Plan, Values, rows_of
-from pullback.borrowing.table import ERROR
+from pullback.borrowing.table import ERROR, stacked
 
 Method: TypeAlias = Literal["auto", "quadrature", "sample"]
+_MOST_KEPT_FITS = 2000  # Whose draws are held at once, to be paired.
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Posteriors:
 
     columns: dict[str, np.ndarray]
     problems: list[list[pb.Problem]]
+    sources: tuple[np.ndarray, ...] = ()  # The fit, or each of the two, behind every row.
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.columns[name]
@@ -100,22 +104,51 @@ class Analyst:
         if self.is_exact(model):
             self._integrated = True
             return self._integrate(model, varying)
+        plan = plan_of(model)
+        fits = self._sample(model, varying, lambda fit: self._reduce(plan, fit.draws, _ess(fit)))
+        return Posteriors(fits.reduced, fits.problems, (np.arange(len(fits)),))
+
+    def summarise_trials(self, model: pb.Model, varying: Values) -> Posteriors:
+        """The same for trials that differ in both current arms' outcomes.
+
+        Summary arms are independent in the posterior. Where their counts repeat, each count is
+        fitted once, and a trial pairs the draws of its two.
+        """
+        plan = plan_of(model)
+        if not plan.is_summary:
+            return self.summarise(model, varying)
+        names = [f"{plan.endpoint.response}_{arm}" for arm in "ct"]
+        counts, sources = zip(*(np.unique_inverse(varying[k]) for k in names), strict=True)
+        size = max(map(len, counts))
+        if size > min(_MOST_KEPT_FITS, len(sources[0]) / 2):
+            return self.summarise(model, varying)
+        fits = self._sample(
+            model,
+            {name: np.resize(x, size) for name, x in zip(names, counts, strict=True)},
+            lambda fit: {arm: fit.draws[f"theta_{arm}"].ravel() for arm in "ct"},
+        )
+        rows, problems = [], []
+        for c, t in zip(*sources, strict=True):
+            thetas = {"c": fits.reduced["c"][c], "t": fits.reduced["t"][t]}
+            with jax.enable_x64(True):
+                contrast = np.asarray(_contrast(plan, self.contrast, thetas))
+            draws = {"theta_c": thetas["c"], self.contrast: contrast}
+            rows.append(self._reduce(plan, draws, fits.least_ess[[c, t]].min()))
+            problems.append(fits.problems[c] + fits.problems[t])
+        return Posteriors(stacked(rows), problems, sources)
+
+    def _sample(self, model: pb.Model, varying: Values, reduce: Any) -> pb.Fits:
+        seed = int(self.rng.integers(2**31))
         with warnings.catch_warnings():
             # Its warnings number data sets that the user never saw. `notes` warns instead.
             warnings.simplefilter("ignore", pb.SamplingWarning)
-            fits = pb.sample_many(
-                model,
-                varying,
-                seed=int(self.rng.integers(2**31)),
-                reduce=lambda fit: self._reduce(plan_of(model), fit),
-                **self._options,
-            )
+            fits = pb.sample_many(model, varying, seed=seed, reduce=reduce, **self._options)
         self._fits += len(fits)
         self._flagged += int(np.sum(~fits.healthy))
         self._kinds.update(kind for each in fits.problems for kind in {p.kind for p in each})
-        return Posteriors(fits.reduced, fits.problems)
+        return fits
 
-    def notes(self, stacklevel: int = 3) -> list[str]:
+    def notes(self) -> list[str]:
         """How the results were computed. Fits that cannot be trusted also raise a warning."""
         notes = ["Computed by quadrature."] * self._integrated
         if self._fits:
@@ -127,7 +160,7 @@ class Analyst:
                 f"{self._flagged} of {self._fits} fits failed their diagnostics ({kinds}). They "
                 "are included, and shown in the last column. Pass more draws, or tighter priors."
             )
-            warnings.warn(notes[-1], pb.SamplingWarning, stacklevel=stacklevel)
+            warnings.warn(notes[-1], pb.SamplingWarning, stacklevel=3)
         return notes
 
     def _shares(self, name: str) -> Iterable[tuple[str, float]]:
@@ -151,20 +184,19 @@ class Analyst:
         errors = {name + ERROR: np.zeros_like(x) for name, x in columns.items()}
         return Posteriors(columns | errors, [[] for _ in found.weights])
 
-    def _reduce(self, plan: Plan, fit: pb.Fit) -> dict[str, Any]:
-        # The least of every quantity's bulk and tail ESS, so that errors err on the large side.
-        root_ess = fit.diagnostics.least_ess**0.5
-        theta = fit.draws["theta_c"].reshape(-1, len(self._weights)) @ self._weights
+    def _reduce(self, plan: Plan, draws: Mapping[Any, np.ndarray], ess: float) -> dict[str, Any]:
+        root_ess = ess**0.5
+        theta = draws["theta_c"].reshape(-1, len(self._weights)) @ self._weights
         averaged = {"variance": (theta - theta.mean()) ** 2}
         with np.errstate(all="ignore"):  # An overflow is among the fit's own problems.
             ranked = {"control": plan.endpoint.clinical(theta)}
             if self.contrast:
-                ranked["contrast"] = additive(self.contrast, fit.draws[self.contrast].ravel())
+                ranked["contrast"] = additive(self.contrast, draws[self.contrast].ravel())
             if self.success:
-                gap = fit.draws[self.success.contrast] - self.success.margin
+                gap = draws[self.success.contrast] - self.success.margin
                 averaged["probability"] = self.success.sign * gap > 0
-            if "spike_probability" in fit.draws:
-                averaged["spike"] = fit.draws["spike_probability"]
+            if "spike_probability" in draws:
+                averaged["spike"] = draws["spike_probability"]
             row = {}
             for name, x in (averaged | ranked).items():
                 row |= {name: x.mean(), name + ERROR: x.std() / root_ess}
@@ -175,6 +207,16 @@ class Analyst:
                     low, row[label], high = np.interp([p - step, p, p + step], ranks, ordered)
                     row[label + ERROR] = (high - low) / 2
         return row
+
+
+def _ess(fit: pb.Fit) -> float:
+    """The least of every quantity's bulk and tail ESS, so that errors err on the large side."""
+    return fit.diagnostics.least_ess
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _contrast(plan: Plan, name: str, thetas: Values) -> jax.Array:
+    return jax.vmap(plan.endpoint.quantities, (0, None))(thetas, np.zeros(()))[name]
 
 
 def interval_weights(plan: Plan, data: Values) -> np.ndarray:

@@ -40,7 +40,7 @@ def simulated_rates(
     every = {name: np.concatenate([own[name] for own in trials]) for name in trials[0]}
     flat = np.hstack([x.reshape(len(x), -1) for x in every.values()])
     _, first, which = np.unique(flat, axis=0, return_index=True, return_inverse=True)
-    found = analyst.summarise(model, {name: x[first] for name, x in every.items()})
+    found = analyst.summarise_trials(model, {name: x[first] for name, x in every.items()})
     return [
         _tally(found, np.bincount(own, minlength=len(first)), success, scenario.contrast)
         for scenario, own in zip(scenarios, which.reshape(len(scenarios), -1), strict=True)
@@ -61,19 +61,23 @@ def _tally(found: Posteriors, counts: np.ndarray, success: Success, truth: float
     wins = above("critical", additive(success.contrast, success.margin), success.sign)
     low, high = above("contrast_lower", truth, -1), above("contrast_upper", truth)
     errors = found["contrast"][used] - truth
+    sharing = counts[used], [source[used] for source in found.sources]
     return Rates(
-        average(*wins, counts[used]),
-        average(errors, found["contrast" + ERROR][used] ** 2, counts[used]),
-        average(low[0] & high[0], low[1] + high[1], counts[used]),
+        average(*wins, *sharing),
+        average(errors, found["contrast" + ERROR][used] ** 2, *sharing),
+        average(low[0] & high[0], low[1] + high[1], *sharing),
         int(counts @ found.flagged),
     )
 
 
-def average(values: np.ndarray, noise: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-    """The mean over trials and its standard error, where ``counts`` trials share each fit.
+def average(
+    values: np.ndarray, noise: np.ndarray, counts: np.ndarray, sources: Sequence[np.ndarray]
+) -> tuple[float, float]:
+    """The mean over trials and its standard error, where ``counts`` trials share each value.
 
     ``noise`` is each value's variance over refits. The spread between trials already holds it
-    once; each pair of trials that share a fit adds it as a covariance.
+    once. Trials that share a fit among their ``sources`` add a covariance, which is taken to be as
+    large as it can be.
     """
     total = counts.sum()
     mean = counts @ values / total
@@ -82,7 +86,10 @@ def average(values: np.ndarray, noise: np.ndarray, counts: np.ndarray) -> tuple[
         spread = share * (1 - share)
     else:
         spread = counts @ (values - mean) ** 2 / (total - 1)
-    return float(mean), math.sqrt(spread / total + (counts * (counts - 1.0)) @ noise / total**2)
+    sds = counts * np.sqrt(noise)
+    between = sum(np.sum(np.bincount(source, sds) ** 2) - sds @ sds for source in sources)
+    shared = between + (counts * (counts - 1.0)) @ noise
+    return float(mean), math.sqrt(spread / total + shared / total**2)
 
 
 def exact_rates(

@@ -82,7 +82,7 @@ def gibbs(
     chains: int = 4,
     draws: int = 1000,
     warmup: int = 200,
-    thin: int = 10,
+    thin: int | None = None,
 ) -> pb.Fit:
     """Sample a normal model by alternating between the thetas and tau.
 
@@ -91,12 +91,14 @@ def gibbs(
 
     Args:
         warmup: Draws to discard from each chain.
-        thin: Sweeps for each draw.
+        thin: Sweeps for each draw: 10, or 100 for a mixture, which changes component rarely.
     """
     known = conditionals(model)
     seed = secrets.randbits(31) if seed is None else seed
     if not isinstance(seed, int | np.integer):
         raise TypeError(f"seed is {seed!r}, but must be an int.")
+    if thin is None:
+        thin = 100 if len(known.parts) > 1 else 10
     chains, draws, thin = (
         int(inputs.number(value, name, inputs.SIZE))
         for name, value in {"chains": chains, "draws": draws, "thin": thin}.items()

@@ -89,7 +89,7 @@ def tipping_point(
     found = analyst.summarise(family, entries(grid))
     margin = additive(success.contrast, success.margin)
     gaps = success.sign * (found["critical"] - margin)
-    crossings = _crossings(grid, gaps, found["critical" + ERROR], over == "precision")
+    crossings = clear_crossings(grid, gaps, found["critical" + ERROR], over == "precision")
     if analyst.is_exact(family):
 
         def gap(x: float) -> float:
@@ -130,7 +130,7 @@ def _family(
     return model, grid, lambda weight: {"weights": np.column_stack([weight, 1 - weight])}
 
 
-def _crossings(
+def clear_crossings(
     grid: np.ndarray, gaps: np.ndarray, errors: np.ndarray, is_log: bool
 ) -> list[Crossing]:
     """One between each pair of rows that disagree by more than Monte Carlo error could."""
