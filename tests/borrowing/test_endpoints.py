@@ -12,6 +12,7 @@ from scipy import special, stats
 
 import pullback as pb
 from pullback import borrowing
+from pullback.checks.calibration import uniformity
 from tests.borrowing import trials
 from tests.borrowing.trials import RISKS, binomial, from_frame, moments
 from tests.compiling import quick_jit
@@ -105,6 +106,19 @@ def test_contrasts_average_over_the_current_patients():
     np.testing.assert_allclose(draws["conditional_odds_ratio"], conditional)
 
 
+def assert_calibrated(model, simulate, count=128):
+    """As pb.calibrate, with the fits side by side. Posteriors must also narrow their priors."""
+    truths, rng = model.sample_prior(0, count), np.random.default_rng(0)
+    data = [simulate({k: x[i] for k, x in truths.items()}, rng) for i in range(count)]
+    datasets = {name: np.array([each[name] for each in data]) for name in data[0]}
+    fits = pb.sample_many(model, datasets, seed=0, draws=495)
+    for name, truth in truths.items():
+        thinned = fits.draws[name].reshape(count, -1, *truth.shape[1:])[:, ::20]
+        assert uniformity((thinned < truth[:, None]).sum(axis=1)).min() > 2e-4, name
+        if name.startswith(("theta", "beta", "log")):
+            assert (thinned.var(axis=1).mean(axis=0) < 0.7 * truth.var(axis=0)).all(), name
+
+
 def survival(precision, **options):
     return borrowing.commensurate(
         **from_frame(borrowing.SurvivalArm, trials.patients(12), time="time", event="died"),
@@ -134,8 +148,7 @@ def test_survival_is_calibrated():
         data = borrowing.commensurate(**arms, prior=pb.Normal(0, 1), precision=1, cuts=[0.5]).data
         return {k: x for k, x in data.items() if k.startswith(("events", "exposure"))}
 
-    report = pb.calibrate(model, simulate, simulations=100)
-    assert report.verdict == "pass", report
+    assert_calibrated(model, simulate)
 
 
 def test_rates_from_several_studies_are_calibrated():
@@ -153,8 +166,7 @@ def test_rates_from_several_studies_are_calibrated():
         thetas = {"h": truth["theta_study"], "c": truth["theta_c"], "t": truth["theta_t"]}
         return {f"events_{k}": rng.poisson(exposure[k] * np.exp(x)) for k, x in thetas.items()}
 
-    report = pb.calibrate(model, simulate, simulations=100)
-    assert report.verdict == "pass", report
+    assert_calibrated(model, simulate)
     draws = model.sample_prior(0, 5)
     np.testing.assert_allclose(draws["rate_ratio"], np.exp(draws["theta_t"] - draws["theta_c"]))
     np.testing.assert_allclose(draws["difference"], draws["rate_t"] - np.exp(draws["theta_c"]))

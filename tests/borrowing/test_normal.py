@@ -22,6 +22,7 @@ MOMENTS = {
 VAGUE = pb.Gamma(0.001, rate=0.001)
 # No sampler could cross from this slab to this spike.
 APART = pb.Mixture([0.9, 0.1], [pb.HalfNormal(5), pb.Normal(200, 0.1).truncate(lower=0)])
+HOBBS = borrowing.SpikeAndSlab(spike=200, slab=pb.Uniform(0.005, 2), spike_weight=0.3)
 POINT = borrowing.SpikeAndSlab(spike=1000, slab=VAGUE, spike_weight=0.02)
 
 
@@ -92,8 +93,8 @@ def test_the_full_conditionals(x64):
 
 @pytest.mark.parametrize(
     ("route", "precision"),
-    [(pb.sample, VAGUE), (pb.sample, APART), (borrowing.gibbs, APART), (borrowing.gibbs, POINT)],
-    ids=["hmc-vague", "hmc-apart", "gibbs-apart", "gibbs-point"],
+    [(pb.sample, VAGUE), (pb.sample, APART), (borrowing.gibbs, HOBBS), (borrowing.gibbs, POINT)],
+    ids=["hmc-vague", "hmc-apart", "gibbs-slice", "gibbs-point"],
 )
 def test_the_three_routes_agree(route, precision):
     for seed, mean in enumerate([12.4, 14.0]):

@@ -39,7 +39,7 @@ class Plan:
     studies: int
     prior: pb.Univariate
     treatment_prior: pb.Univariate | None  # For survival, of the log hazard ratio.
-    coefficient_priors: dict[str, pb.Univariate]
+    coefficient_priors: dict[str, pb.Distribution]
     between_study_sd: Part
     link: Link
     parts: tuple[Part, ...]  # Of the prior on tau.

@@ -55,6 +55,27 @@ class Precision(NamedTuple):
     data: dict[str, Any]  # The numbers that can change without compiling again.
 
 
+class Rescaled(pb.Distribution):
+    """The same prior, with an unconstrained coordinate that counts in steps of ``unit``.
+
+    Chains start near 1 in that coordinate. For a coefficient of age, 1 would be a hazard ratio of
+    ``exp(40)`` between two patients.
+    """
+
+    base: pb.Univariate
+    unit: float
+
+    @property
+    def bijector(self) -> pb.Bijector:
+        return pb.affine(0.0, self.unit)
+
+    def _log_prob(self, x: jax.Array) -> jax.Array:
+        return self.base.log_prob(x)
+
+    def _sample(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        return self.base.sample(key, shape)
+
+
 def precision_from_sd(sd: pb.Univariate) -> pb.Distribution:
     """The prior on ``tau = 1 / sd ** 2`` that follows from a prior on the link's sd."""
     return pb.Transformed(positive_prior(sd, "sd"), pb.bijector(_inverse_square, _inverse_root))

@@ -16,6 +16,7 @@ from pullback.borrowing.models import build
 from pullback.borrowing.plan import Plan, entries_of
 from pullback.borrowing.priors import (
     Part,
+    Rescaled,
     SpikeAndSlab,
     positive_prior,
     read_precision,
@@ -184,19 +185,21 @@ def _between_study_sd(given: Any, studies: int, unit: float) -> Part:
 
 def _coefficient_priors(
     given: Any, names: list[str], rows: list[Rows], unit: float
-) -> dict[str, pb.Univariate]:
+) -> dict[str, pb.Distribution]:
     if not names:
         return {}
-    sds = np.vstack([own["x"] for own in rows]).std(axis=0)
+    x = np.vstack([own["x"] for own in rows])
     priors: dict[str, Any] = {
         name: pb.Normal(0.0, _COEFFICIENT_SCALE * unit / sd)
-        for name, sd in zip(names, sds, strict=True)
+        for name, sd in zip(names, x.std(axis=0), strict=True)
     }
     if given is not None:
         priors |= given if isinstance(given, Mapping) else dict.fromkeys(names, given)
     if unknown := [name for name in priors if name not in names]:
         raise ValueError(f"coefficient_prior names {unknown}, but the covariates are {names}.")
+    # Rounded, so that similar data give an equal plan.
+    steps = 2 ** np.round(np.log2(unit / np.ptp(x, axis=0) / len(names) ** 0.5))
     return {
-        f"beta_{name}": real_prior(prior, "coefficient_prior", f"coefficient of {name}")
-        for name, prior in priors.items()
+        f"beta_{name}": Rescaled(real_prior(prior, "coefficient_prior", "coefficient"), step)
+        for (name, prior), step in zip(priors.items(), steps.tolist(), strict=True)
     }
