@@ -133,9 +133,7 @@ class Chains:
             args = target.place(
                 "advance", share, coordinates, controls, self.keys, before, counters
             )
-            result = target.call(
-                "advance", index, *args, method=plan.method, capacity=target.capacity
-            )
+            result = target.call("advance", index, *args, method=plan.method, **target.layout)
             first = (begin - base) // thin
             rows = share.fetch(result)[..., first : -((base - end) // thin), :]
             after[share.rows] = rows[..., -1, :]

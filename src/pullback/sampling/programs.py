@@ -70,12 +70,13 @@ def _advance(
     model: Model,
     coordinates: Coordinates,
     settings: Array,
-    key_data: Array,
+    keys: Array,
     latest: Array,
     counters: Array,
     *,
     method: str,
     capacity: int,
+    in_turn: bool,
 ) -> Array:
     """Transitions ``begin`` to ``end`` of a block of ``capacity`` packed draws for each chain.
 
@@ -87,6 +88,8 @@ def _advance(
     first, adapting_since, begin, end, thin = counters
     latest, widths = jnp.split(latest, [latest.shape[-1] - model.dimension], axis=-1)
     dtype = latest.dtype
+    values = model.dimension if in_turn else widths.size
+    ahead = np.uint32(np.clip(_MOST_VALUES_AHEAD // values, 1, _MOST_DRAWN_AHEAD))
 
     @jax.jit  # So that the model is traced once, however often the kernel calls it.
     def log_density(z: Array) -> Array:
@@ -94,10 +97,6 @@ def _advance(
 
     if method == "nuts":
         log_density = hoist_constants(log_density, widths[0])  # type: ignore[assignment]
-
-    def noise_at(key_data: Array, i: Array) -> Array:
-        key = jax.random.wrap_key_data(key_data, impl="threefry2x32")
-        return noise_for(method, jax.random.fold_in(key, first + i), widths[0])
 
     def transition(noise: Array, widths: Array, draw: Draws, i: Array) -> Draws:
         iteration = first + i
@@ -124,26 +123,31 @@ def _advance(
             state.position, state.gradient, Report(*(jnp.asarray(x, dtype) for x in report))
         )
 
-    ahead = np.uint32(np.clip(_MOST_VALUES_AHEAD // widths.size, 1, _MOST_DRAWN_AHEAD))
+    def chain(own: tuple[Array, Array, Array]) -> Array:
+        key_data, row, widths = own
+        key = jax.random.wrap_key_data(key_data, impl="threefry2x32")
 
-    def stretch(index: Array, carry: tuple[Draws, Array]) -> tuple[Draws, Array]:
-        start = index * ahead
-        noise = jax.vmap(jax.vmap(noise_at, (0, None)), (None, 0))(
-            key_data, start + np.arange(ahead, dtype=np.uint32)
-        )
+        def stretch(index: Array, carry: tuple[Draws, Array]) -> tuple[Draws, Array]:
+            start = index * ahead
+            noise = jax.vmap(lambda i: noise_for(method, jax.random.fold_in(key, i), widths))(
+                first + start + np.arange(ahead, dtype=np.uint32)
+            )
 
-        def step(i: Array, carry: tuple[Draws, Array]) -> tuple[Draws, Array]:
-            draw = jax.vmap(transition, (0, 0, 0, None))(noise[i - start], widths, carry[0], i)
-            row = jnp.concatenate([draw.z, draw.gradient, jnp.stack(draw.report, -1)], -1)
-            return draw, jax.lax.dynamic_update_index_in_dim(carry[1], row, jax.lax.div(i, thin), 1)
+            def step(i: Array, carry: tuple[Draws, Array]) -> tuple[Draws, Array]:
+                draw = transition(noise[i - start], widths, carry[0], i)
+                row = jnp.concatenate([draw.z, draw.gradient, jnp.stack(draw.report)])
+                place = jax.lax.div(i, thin)
+                return draw, jax.lax.dynamic_update_index_in_dim(carry[1], row, place, 0)
 
-        return jax.lax.fori_loop(
-            jnp.maximum(start, begin), jnp.minimum(start + ahead, end), step, carry
-        )
+            bounds = jnp.maximum(start, begin), jnp.minimum(start + ahead, end)
+            return jax.lax.fori_loop(*bounds, step, carry)
 
-    rows = jnp.zeros((len(latest), capacity, latest.shape[-1]), dtype)
-    stretches = jax.lax.div(begin, ahead), jax.lax.div(end + ahead - 1, ahead)
-    return jax.lax.fori_loop(*stretches, stretch, (Draws.unpack(latest), rows))[1]
+        stretches = jax.lax.div(begin, ahead), jax.lax.div(end + ahead - 1, ahead)
+        rows = jnp.zeros((capacity, row.size), dtype)
+        return jax.lax.fori_loop(*stretches, stretch, (Draws.unpack(row), rows))[1]
+
+    each = keys, latest, widths
+    return jax.lax.map(chain, each) if in_turn else jax.vmap(chain)(each)
 
 
 def _inspect(

@@ -19,6 +19,7 @@ from pullback.sampling.settings import Settings
 _MOST_ROWS = 256
 _MOST_VALUES = 2**19
 _MOST_INSPECTED = 128
+_MOST_IN_TURN, _LARGE_MATRIX = 8, 2**14
 
 
 class Target:
@@ -48,6 +49,11 @@ class Target:
         self._blocks = max(1, min(self.capacity, _MOST_INSPECTED // self._width))
 
         self._shared = jax.tree.leaves(model)
+        # XLA's code for a few vmapped chains is up to three times slower than for each in turn,
+        # unless they can share a pass over a large matrix.
+        has_matrix = any(x.ndim > 1 and x.size > _LARGE_MATRIX for x in self._shared)
+        in_turn = self._on_cpu and not datasets and self._width <= _MOST_IN_TURN and not has_matrix
+        self.layout = {"capacity": self.capacity, "in_turn": in_turn}
         self._own: list[Any] = [None] * len(self._shared)
         for i, (path, _) in enumerate(
             jax.tree.leaves_with_path(model.packed_data) if varying else ()
