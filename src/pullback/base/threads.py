@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import functools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import threadpoolctl
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -21,6 +25,16 @@ def core_count() -> int:
 
 # Threads start on first use. Starting new ones for each call would rival a short run's own cost.
 _POOL = ThreadPoolExecutor(core_count(), thread_name_prefix="pullback")
+
+
+def one_blas_thread(matters: bool) -> contextlib.AbstractContextManager[Any]:
+    """NumPy's BLAS threads spin while they wait, which on busy cores is up to 50 times slower."""
+    return _blas().limit(limits=1) if matters else contextlib.nullcontext()
+
+
+@functools.cache
+def _blas() -> Any:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 def in_parallel(fn: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

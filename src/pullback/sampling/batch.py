@@ -65,7 +65,7 @@ def run_batch(
     for i, (model, settings) in enumerate(members if size > 1 else ()):
         target = Target(model, settings)
         try:
-            state = start(target, settings, init, np.random.default_rng(settings.seed))
+            state = start(target, settings, init, np.random.default_rng(settings.seed), alone=False)
         except (ValueError, IndexError):
             continue  # It will fail again alone, and say why.
         if target.has_gradient:

@@ -54,7 +54,7 @@ class Chains:
         self.target, self.state, self.bar = target, state, bar
         self.metric = initial_metric(state.position, state.gradient)
         self.conditioning = target.non_centred
-        self.shape = state.log_density.shape
+        self.shape = target.shape
         self.share_tuning()
         self.iteration = 0
         self.keys = rng.integers(2**32, size=(*self.shape, 2), dtype=np.uint32)
@@ -125,7 +125,7 @@ class Chains:
         for i, value in enumerate(plan.controls):
             controls[..., i] = value
         coordinates = self.coordinates()
-        paces, pace_key = target.programs.seconds_per_step, target.pace_key(plan.method)
+        paces, pace_key = target.programs.seconds_per_step, (plan.method, target.key)
         steps = np.zeros(self.shape)
 
         def run(index: int, share: Share) -> None:

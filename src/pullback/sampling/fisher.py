@@ -18,6 +18,7 @@ _PLENTY = 12
 # beyond their own noise. Each one costs time at every step.
 _WORTHWHILE_STRETCH = 1.15
 _MOST_POINTS_IN_SPAN, _MOST_VALUES_IN_SPAN = 192, 2**19
+_ROUND_AXES = 16  # That err as much as one would, had the integrator not been tuned for them.
 # Pulls directions that the points do not span towards the diagonal metric.
 _RIDGE = 1e-9
 
@@ -28,7 +29,8 @@ def initial_metric(v: np.ndarray, gradient: np.ndarray) -> Metric:
     return Metric.diagonal(v.mean(axis=-2), np.maximum(size, 1) ** -0.5)
 
 
-def fit_metric(v: np.ndarray, gradient: np.ndarray, previous: Metric) -> Metric:
+def fit_metric(v: np.ndarray, gradient: np.ndarray, previous: Metric, work: float) -> Metric:
+    """``work`` is the cost of the model's gradient, in that of one direction of the metric."""
     count, dimension = v.shape[-2:]
     x, g = _centred(v), _centred(gradient)
     scale = _widths(x, g, previous.scale, noise=1e-6 * np.abs(gradient[..., 0, :]))
@@ -54,7 +56,20 @@ def fit_metric(v: np.ndarray, gradient: np.ndarray, previous: Metric) -> Metric:
     if dimension <= DENSE_UP_TO:
         return diagonal.stretched(basis, np.where(worthwhile, stretch, 1))
     kept = np.argsort(-size)[: min(worthwhile.sum(), max_rank(dimension))]
+    kept = kept[: _best_rank(stretch[kept], dimension, work)]
     return diagonal.stretched(basis[kept], stretch[kept])
+
+
+def _best_rank(stretch: np.ndarray, dimension: int, work: float) -> int:
+    """How many of these directions save more steps than they cost.
+
+    Energy errors grow with the fourth power of each direction's frequency, which sets the step.
+    The widest direction that is left out sets the trajectory's length.
+    """
+    left_out = np.append(stretch, 1)[::-1]
+    stiffness = (dimension / _ROUND_AXES + np.cumsum(left_out**-4.0)) ** 0.25
+    steps = (stiffness * np.maximum.accumulate(left_out))[::-1]
+    return int(np.argmin(steps * (work + np.arange(len(steps)))))
 
 
 def fit_covariance(v: np.ndarray, previous: Metric) -> Metric:

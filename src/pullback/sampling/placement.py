@@ -82,6 +82,7 @@ class Placement:
             for i in range(0, count, size)
         ]
         self._dtype, self._device = dtype, jax.config.jax_default_device
+        self.key = self.width, *available
 
     def keep(self, tree: Any) -> Any:
         """A whole argument that stays on the devices between calls."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import jax
@@ -228,13 +229,15 @@ def split_arguments(name: str, *, many: bool) -> tuple[bool, ...]:
 
 
 class Programs:
-    """For one model signature and precision. Each is compiled when it is first called."""
+    """For one model signature and precision."""
 
     def __init__(self, model: Model) -> None:
         self.standardised, self.without_prior = classify(model)
         self.outputs = _output_shapes(model)
-        self.seconds_per_step: dict[tuple[Any, ...], float] = {}  # Of the chunks run so far.
-        self.get = functools.cache(functools.partial(_build, jax.tree.structure(model)))
+        self.build = functools.partial(_build, jax.tree.structure(model))
+        # Both by all else that sets a program's shapes and devices.
+        self.compiled: dict[tuple[Any, ...], Future[Any]] = {}
+        self.seconds_per_step: dict[tuple[Any, ...], float] = {}
 
 
 def _build(

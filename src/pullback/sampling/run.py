@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from tqdm import tqdm
 
+from pullback.base.threads import one_blas_thread
 from pullback.checks import require_right_log_dets
 from pullback.model import Model
 from pullback.model.starts import Init
@@ -17,6 +18,7 @@ from pullback.sampling import continuation
 from pullback.sampling.chains import Chains
 from pullback.sampling.improper import level_tails
 from pullback.sampling.memory import bytes_needed, memory_limit
+from pullback.sampling.metric import DENSE_UP_TO
 from pullback.sampling.probes import probe, unseen_problems
 from pullback.sampling.recording import Recording
 from pullback.sampling.responses import ResponsiveWarmup
@@ -46,11 +48,13 @@ class Run:
     def start(cls, model: Model, settings: Settings, init: Init, bar: tqdm) -> Run:
         rng = np.random.default_rng(settings.seed)
         target = Target(model, settings)
-        return cls(Chains(target, start(target, settings, init, rng), rng, bar), settings, rng)
+        state = start(target, settings, init, rng, alone=True)
+        return cls(Chains(target, state, rng, bar), settings, rng)
 
     def warm_up(self, earlier: Fit | None = None, *, keep_starts: bool = False) -> None:
-        if earlier is None or not self._reuse_tuning(earlier, keep_starts):
-            self.warmup.run()
+        with one_blas_thread(self.chains.target.model.dimension > DENSE_UP_TO):
+            if earlier is None or not self._reuse_tuning(earlier, keep_starts):
+                self.warmup.run()
         self.chains.journal = None
         self._begin()
 

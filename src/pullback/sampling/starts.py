@@ -6,17 +6,23 @@ import numpy as np
 
 from pullback.model.starts import Init, find_starts
 from pullback.sampling.kernels import State
+from pullback.sampling.programs import kept_outputs
 from pullback.sampling.settings import Settings
 from pullback.sampling.target import Target
 
 _RANDOM_WALK_UP_TO = 20  # Dimensions in which method="auto" may do without a gradient.
 
 
-def start(target: Target, settings: Settings, init: Init, rng: np.random.Generator) -> State:
+def start(
+    target: Target, settings: Settings, init: Init, rng: np.random.Generator, *, alone: bool
+) -> State:
     """States in non-centred coordinates. This also finds out whether there is a gradient."""
     latest: list[np.ndarray] = []
 
     def is_usable(u: np.ndarray) -> np.ndarray:
+        if alone and not latest:  # Not earlier, so that bad input is refused at once.
+            method = "hmc" if settings.method == "auto" else settings.method
+            target.compile_ahead(method, tuple(kept_outputs(target.model, settings.keep)))
         try:
             point = target.inspect(u)
         except (ValueError, NotImplementedError) as error:

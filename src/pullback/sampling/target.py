@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from pullback.model import Model
 from pullback.sampling.hierarchy import Conditioning
+from pullback.sampling.kernels import Controls, Report
+from pullback.sampling.metric import Metric
 from pullback.sampling.placement import Placement, Share, platform
-from pullback.sampling.programs import Inspection, programs_for, split_arguments
+from pullback.sampling.programs import Coordinates, Inspection, programs_for, split_arguments
 from pullback.sampling.settings import Settings
 
 # Limits on what one call returns: small enough for the cache, large enough to hide its overhead.
 _MOST_ROWS = 256
 _MOST_VALUES = 2**19
 _MOST_INSPECTED = 128
+_WORK_PER_VALUE, _FIXED_WORK = 4, 10_000
 _MOST_IN_TURN, _LARGE_MATRIX = 8, 2**14
+
+_COMPILERS = ThreadPoolExecutor(3, thread_name_prefix="pullback-compiler")
 
 
 class Target:
@@ -35,6 +43,7 @@ class Target:
         self.model, self.dtype = model, settings.dtype
         self.programs = programs_for(model)
         self.leading = (len(datasets),) if datasets else ()
+        self.shape = *self.leading, settings.chains
         self.has_gradient = settings.method != "metropolis"
         self.num_gradients = np.zeros(self.leading, int)
         self.non_centred: Conditioning = None
@@ -54,6 +63,10 @@ class Target:
         has_matrix = any(x.ndim > 1 and x.size > _LARGE_MATRIX for x in self._shared)
         in_turn = self._on_cpu and not datasets and self._width <= _MOST_IN_TURN and not has_matrix
         self.layout = {"capacity": self.capacity, "in_turn": in_turn}
+        self.key = self.placement.key, self.leading, self._width, *self.layout.values()
+        # A rough cost of one gradient, over that of one direction of the metric.
+        data = sum(x.size for x in self._shared)
+        self.work = (_WORK_PER_VALUE * (data + model.dimension) + _FIXED_WORK) / model.dimension
         self._own: list[Any] = [None] * len(self._shared)
         for i, (path, _) in enumerate(
             jax.tree.leaves_with_path(model.packed_data) if varying else ()
@@ -62,11 +75,6 @@ class Target:
                 self._shared[i] = None
                 self._own[i] = np.stack([jax.tree.leaves(each)[i] for each in datasets])
 
-    def pace_key(self, method: str) -> tuple[Any, ...]:
-        """Equal for runs that share a compiled chunk."""
-        placement = self.placement
-        return method, self._on_cpu, placement.mesh, placement.width, self._width, self.leading
-
     @functools.cached_property
     def _data(self) -> list[tuple[Any, Any]]:
         shared = self.placement.keep(self._shared)
@@ -74,10 +82,36 @@ class Target:
 
     def call(self, name: str, index: int, *args: Any, **options: Any) -> Any:
         """Run a program on one share, with arguments that `place` has put there."""
-        program = self.programs.get(
-            name, bool(self.leading), self.placement.mesh, self._on_cpu, **options
+        args = *self._data[index], *args
+        return self._compile(name, self.placement.mesh, args, options).result()(*args)
+
+    def compile_ahead(self, method: str, names: tuple[str, ...]) -> None:
+        """Start on the programs of warm-up and sampling, on other cores. The slowest goes first."""
+        options = {"method": method, **self.layout}
+        if self._name("advance", options) in self.programs.compiled:
+            return
+        share, dimension = self.placement.shares[0], self.model.dimension
+        chains, row = self.shape, 2 * dimension + len(Report._fields)
+
+        def blank(*shape: int, dtype: Any = self.dtype) -> np.ndarray:
+            return np.broadcast_to(np.zeros((), dtype), shape)
+
+        metric = Metric.diagonal(*blank(2, *self.leading, dimension)).compiled_form(self.dtype)
+        coordinates = Coordinates(metric, self.non_centred)
+        advance = (
+            blank(*self.leading, len(Controls._fields)),
+            blank(*chains, 2, dtype=np.uint32),
+            blank(*chains, row + dimension),
+            blank(5, dtype=np.uint32),
         )
-        return program(*self._data[index], *args)
+        for name, args, own in (
+            ("advance", advance, options),
+            ("constrain", [blank(*chains, self.capacity, row)], {"names": names}),
+        ):
+            placed = *self._data[0], *self.place(name, share, coordinates, *args)
+            # A model that cannot be traced fails again when it is used, where that is explained.
+            with contextlib.suppress(Exception):
+                self._compile(name, self.placement.mesh, placed, own)
 
     def place(self, name: str, share: Share, *args: Any) -> list[Any]:
         """The first arguments of a program, after the model."""
@@ -121,14 +155,25 @@ class Target:
             self.num_gradients += blocks * self._width * self.has_gradient
         return Inspection.unpack(np.concatenate(results, axis=-2, dtype=float))
 
+    def _name(self, name: str, options: Mapping[str, Any]) -> tuple[Any, ...]:
+        return name, self.key, *options.values()
+
+    def _compile(
+        self, name: str, mesh: Mesh | None, args: Sequence[Any], options: Mapping[str, Any]
+    ) -> Future[Any]:
+        """Trace on this thread, with its settings, and compile on another."""
+        key, compiled = self._name(name, options), self.programs.compiled
+        if key not in compiled:
+            program = self.programs.build(name, bool(self.leading), mesh, self._on_cpu, **options)
+            compiled[key] = _COMPILERS.submit(program.lower(*args).compile)
+        return compiled[key]
+
     def _inspect(self, *args: Any) -> np.ndarray:
         if not self.leading:
             # A few points of one model are not worth dividing.
             data = self._data[0] if self.placement.mesh is None else (self._shared, self._own)
-            program = self.programs.get(
-                "inspect", False, None, self._on_cpu, differentiate=self.has_gradient
-            )
-            return np.asarray(program(*data, *args))
+            args, options = (*data, *args), {"differentiate": self.has_gradient}
+            return np.asarray(self._compile("inspect", None, args, options).result()(*args))
         parts = {}
 
         def task(index: int, share: Share) -> None:

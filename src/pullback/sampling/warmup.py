@@ -193,7 +193,7 @@ class Warmup:
         conditioning = conditioning and chains.conditioning is not None
         if conditioning:
             v, gradient = recondition(chains, v, gradient, self.rng)
-        chains.metric = fisher.fit_metric(v, gradient, old)
+        chains.metric = fisher.fit_metric(v, gradient, old, chains.target.work)
         self._give_strays_own_widths(window, old, same_coordinates=not conditioning)
         z, gradient = chains.metric.whiten(v, gradient)
         self.length = _QUARTER_TURN * np.minimum(fisher.widest_sd(z, gradient), 4.0)
