@@ -15,7 +15,7 @@ def test_the_fit_is_exact_for_a_gaussian_wherever_the_points_lie(dimension, seed
     cov = root @ root.T
     v = 50 + rng.uniform(size=(12 * dimension, dimension))
     gradient = -np.linalg.solve(cov, v.T).T
-    metric = fisher.fit_metric(v, gradient, Metric.diagonal(0 * v[0], np.ones(dimension)))
+    metric = fisher.fit_metric(v, gradient, Metric.diagonal(0 * v[0], np.ones(dimension)), 1e6)
     matrix = metric.compiled_form(np.float64).matrix
     whitened = np.linalg.solve(matrix, root)
     np.testing.assert_allclose(whitened @ whitened.T, np.eye(dimension), atol=0.02)
@@ -31,3 +31,9 @@ def test_host_and_compiled_forms_agree(x64, dimension, rank):
     (z_gradient,) = pull(gradient)
     np.testing.assert_allclose(metric.whiten(np.asarray(v), gradient), [[z], [z_gradient]])
     np.testing.assert_allclose(metric.unwhiten(z, np.asarray(z_gradient)), [[v], [gradient]])
+
+
+def test_a_direction_is_kept_only_if_it_saves_more_than_it_costs():
+    one_narrow_and_many_mild = np.array([0.01] + [0.7] * 100)
+    assert fisher._best_rank(one_narrow_and_many_mild, 3000, work=10) == 1
+    assert fisher._best_rank(one_narrow_and_many_mild, 3000, work=10_000) == 101

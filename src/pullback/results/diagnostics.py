@@ -17,9 +17,12 @@ from pullback.results.elements import Elements
 
 MIN_DRAWS = 4
 RHAT_LIMIT = 1.01
+ESS_LIMIT = 400
 _TAIL_PROBABILITIES = (0.05, 0.95)
 # Chains that mix well need only the first few autocorrelations, which cost less than an FFT.
 _DIRECT_LAGS = 10
+# An element that is this close to normal, and this far from both limits, need not be ranked.
+_NEARLY_NORMAL, _AMPLE_ESS, _SAFE_R_HAT = 0.995, 1.4 * ESS_LIMIT, 1.006
 
 
 class Diagnostics(NamedTuple):
@@ -47,6 +50,22 @@ def diagnose(elements: Elements, superchains: int | None = None) -> Diagnostics:
     return Diagnostics.of(elements.map(lambda block: _diagnose(block, superchains)))
 
 
+def screen(elements: Elements, superchains: int | None = None) -> Diagnostics:
+    """`diagnose`, several times faster: exact near or past a limit, and close elsewhere."""
+
+    def run(x: np.ndarray) -> np.ndarray:
+        centred = (x - x.mean(axis=(1, 2), keepdims=True)).astype(np.float32)
+        rows = _diagnose(centred, superchains, ranked=False)
+        quick = Diagnostics.of(rows)
+        is_clear = np.minimum(quick.ess_bulk, quick.ess_tail) > _AMPLE_ESS
+        is_clear &= np.fmax(quick.r_hat, quick.r_hat_nested) < _SAFE_R_HAT
+        if not is_clear.all():
+            rows[:, ~is_clear] = _diagnose(x[~is_clear], superchains)
+        return rows
+
+    return Diagnostics.of(elements.map(run))
+
+
 def split(x: np.ndarray) -> np.ndarray:
     """Each chain as two halves, so that a trend shows as disagreement."""
     half = x.shape[-1] // 2
@@ -67,7 +86,7 @@ def ess(x: np.ndarray) -> np.ndarray:
     centred = x - means[..., None]
     between = means.var(axis=1, ddof=1)
     lags = range(min(_DIRECT_LAGS, draws))
-    sums = [np.einsum("ecd,ecd->e", centred[..., k:], centred[..., : draws - k]) for k in lags]
+    sums = [_products(centred[..., k:], centred[..., : draws - k]) for k in lags]
     time, finished = _autocorrelation_time(np.stack(sums, axis=1), between, chains, draws)
     if not finished.all():
         size = fft.next_fast_len(2 * draws, real=True)
@@ -101,16 +120,20 @@ def _score_table(size: int) -> np.ndarray:
     return special.ndtri((ranks - 3 / 8) / (size + 1 / 4))
 
 
-def _diagnose(x: np.ndarray, superchains: int | None) -> np.ndarray:
+def _diagnose(x: np.ndarray, superchains: int | None, *, ranked: bool = True) -> np.ndarray:
+    """Unranked, values stand in for their normal scores. Where they cannot, the result is NaN."""
     result = np.full((len(Diagnostics._fields), len(x)), np.nan)
     ordered = np.sort(x.reshape(len(x), -1), axis=1)
     result[-1] = np.isfinite(ordered[:, [0, -1]]).all(axis=1)
     if x.shape[-1] < MIN_DRAWS:
         return result
     halves = split(x)
-    bulk = normal_scores(halves)
     middle = _quantile(ordered, 0.5) if halves.size == x.size else np.median(halves, axis=(1, 2))
-    folded = normal_scores(np.abs(halves - middle[:, None, None]))
+    distance = np.abs(halves - middle[:, None, None])
+    if ranked:
+        bulk, folded = normal_scores(halves), normal_scores(distance)
+    else:
+        bulk, folded = halves, np.sqrt(distance)  # The root of a half-normal is nearly normal.
     tails = [halves <= _quantile(ordered, p)[:, None, None] for p in _TAIL_PROBABILITIES]
     ess_bulk, *ess_tails = ess(np.concatenate([bulk, *tails])).reshape(3, -1)
     of_bulk, of_folded = r_hat(bulk), r_hat(folded)
@@ -123,6 +146,11 @@ def _diagnose(x: np.ndarray, superchains: int | None) -> np.ndarray:
         result[3] = np.fmax(_nested_r_hat(bulk, superchains), _nested_r_hat(folded, superchains))
     result[[0, 1, 2, 4]] = ess_bulk, np.minimum(*ess_tails), np.fmax(of_bulk, of_folded), behind
     result[:-1, np.isnan(ordered[:, -1]) | (ordered[:, 0] == ordered[:, -1])] = np.nan
+    if not ranked:
+        scores = _score_table(ordered.shape[1])[::2]
+        ordered, scale = ordered.astype(float), np.sqrt(np.einsum("n,n", scores, scores))
+        likeness = np.einsum("en,n->e", ordered, scores) / np.linalg.norm(ordered, axis=1) / scale
+        result[:-1, ~(likeness > _NEARLY_NORMAL)] = np.nan
     return result
 
 
@@ -132,12 +160,16 @@ def _quantile(ordered: np.ndarray, probability: float) -> np.ndarray:
     return (low + high) / 2 if share == 0.5 else low + share * (high - low)
 
 
+def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("ecd,ecd->ec", a, b).sum(axis=1, dtype=float)
+
+
 def _means_and_variance(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each chain's mean, and the mean variance within a chain."""
     _, chains, draws = x.shape
     means = x.mean(axis=-1)
     centred = x - means[..., None]
-    return means, np.einsum("ecd,ecd->e", centred, centred) / (chains * (draws - 1))
+    return means, _products(centred, centred) / (chains * (draws - 1))
 
 
 def _nested_r_hat(x: np.ndarray, superchains: int) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 
 from pullback.base.extras import require
 from pullback.results.datatree import to_datatree
-from pullback.results.diagnostics import Diagnostics, diagnose
+from pullback.results.diagnostics import Diagnostics, diagnose, screen
 from pullback.results.elements import Elements, chosen_names
 from pullback.results.problems import Examination, Problem
 from pullback.results.summary import Summary, diagnostic_columns, summarise
@@ -20,6 +20,8 @@ from pullback.results.summary import Summary, diagnostic_columns, summarise
 if TYPE_CHECKING:
     import pandas
     import xarray
+
+_SCREEN_ABOVE = 3  # Elements.
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,14 @@ class Fit:
         """R-hat and ESS of every element of ``draws``, in order."""
         return diagnose(Elements(self.draws), self.superchains)
 
+    @functools.cached_property
+    def screening(self) -> Diagnostics:
+        """The diagnostics that `problems` rests on, which are exact wherever that matters."""
+        elements = Elements(self.draws)
+        if len(elements) <= _SCREEN_ABOVE or "diagnostics" in vars(self):
+            return self.diagnostics
+        return screen(elements, self.superchains)
+
     @property
     def problems(self) -> list[Problem]:
         """Why the run cannot be trusted. Empty for a healthy run."""
@@ -80,7 +90,7 @@ class Fit:
     @functools.cached_property
     def _problems_in_draws(self) -> list[Problem]:
         return Examination(
-            Elements(self.draws), self.parameters, self.stats, self.diagnostics, self.superchains
+            Elements(self.draws), self.parameters, self.stats, self.screening, self.superchains
         ).problems()
 
     def summary(

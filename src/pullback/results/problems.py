@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from pullback.results.diagnostics import (
+    ESS_LIMIT,
     MIN_DRAWS,
     RHAT_LIMIT,
     Diagnostics,
@@ -20,7 +21,6 @@ from pullback.results.diagnostics import (
 )
 from pullback.results.elements import Elements
 
-ESS_LIMIT = 400
 _BFMI_LIMIT = 0.3
 # The chance that a healthy run fails a test, shared among all of its elements.
 _FALSE_ALARM = 1e-3
@@ -122,10 +122,10 @@ class Examination:
         dtype = self.stats["lp"].dtype
 
         def steps_across(x: np.ndarray) -> np.ndarray:
-            sd = x.std(axis=(1, 2))
-            return np.where(
-                np.ptp(x, axis=(1, 2)) > 0, sd / np.spacing(abs(x[:, 0, 0]).astype(dtype)), np.inf
-            )
+            offsets = (x - x[:, :1, :1]).reshape(len(x), -1)  # Exactly 0 for a constant.
+            squares = np.einsum("en,en->e", offsets, offsets) / offsets.shape[1]
+            sd = np.sqrt(squares - offsets.mean(axis=1) ** 2)
+            return np.where(squares > 0, sd / np.spacing(abs(x[:, 0, 0]).astype(dtype)), np.inf)
 
         coarse = self._is_parameter() & (self.elements.map(steps_across) < 4)
         if coarse.any():
@@ -137,11 +137,12 @@ class Examination:
             )
 
     def _frozen_chains(self) -> Iterator[Problem]:
-        if self.elements.draws < MIN_DRAWS:
+        is_level = np.ptp(self.stats["lp"], axis=1) == 0
+        if self.elements.draws < MIN_DRAWS or not is_level.any():
             return
         is_parameter = self._is_parameter()
         moves = self.elements.map(lambda x: (x != x[..., :1]).any(axis=-1).T)[:, is_parameter]
-        frozen = ~moves.any(axis=1) & (np.ptp(self.stats["lp"], axis=1) == 0)
+        frozen = ~moves.any(axis=1) & is_level
         # Among many short chains, a few reject every proposal by chance.
         if frozen.any() and (self.elements.draws >= LONG_ENOUGH or frozen.mean() > 0.2):
             which = ", ".join(map(str, np.flatnonzero(frozen)[:8]))

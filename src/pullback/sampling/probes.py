@@ -9,9 +9,9 @@ import numpy as np
 
 from pullback.model import Model
 from pullback.results import Fit, Problem
-from pullback.results.diagnostics import MIN_DRAWS
+from pullback.results.diagnostics import ESS_LIMIT, MIN_DRAWS
 from pullback.results.elements import Elements
-from pullback.results.problems import ESS_LIMIT, LONG_ENOUGH, RHAT_CEILING
+from pullback.results.problems import LONG_ENOUGH, RHAT_CEILING
 from pullback.sampling import improper
 from pullback.sampling.chains import Chains, Plan
 from pullback.sampling.recording import Spread
@@ -48,7 +48,7 @@ def unseen_problems(fit: Fit, model: Model, level: np.ndarray, spread: Spread) -
         return list(_problem("improper", _owners(model, np.flatnonzero(level)), _IMPROPER))
     if fit.stats["lp"].size < ESS_LIMIT or any(p.kind == "frozen" for p in fit.problems):
         return []
-    elements, diagnostics = Elements(fit.draws), fit.diagnostics
+    elements, diagnostics = Elements(fit.draws), fit.screening
     varies = ~np.isnan(diagnostics.r_hat) | ~diagnostics.is_finite
     is_long = fit.stats["lp"].shape[1] >= MIN_DRAWS
     return [

@@ -165,7 +165,7 @@ def slowness(fit: Fit) -> float:
     kinds = {problem.kind for problem in fit.problems}
     if not kinds & {"low_ess", "r_hat"} or kinds - {"low_ess", "r_hat", "energy"}:
         return 0.0
-    return fit.stats["lp"].size / fit.diagnostics.least_ess
+    return fit.stats["lp"].size / fit.screening.least_ess
 
 
 def _least_ess(fit: Fit) -> float:

@@ -21,7 +21,7 @@ from pullback.sampling.programs import Coordinates, Inspection, programs_for, sp
 from pullback.sampling.settings import Settings
 
 # Limits on what one call returns: small enough for the cache, large enough to hide its overhead.
-_MOST_ROWS = 256
+_MOST_ROWS, _FEW_VALUES, _USUAL_ROWS = 1024, 32, 256
 _MOST_VALUES = 2**19
 _MOST_INSPECTED = 128
 _WORK_PER_VALUE, _FIXED_WORK = 4, 10_000
@@ -54,7 +54,8 @@ class Target:
         self._on_cpu = platform() == "cpu"
         self._width = settings.chains if datasets else self.placement.width
         values = self.placement.width * (settings.chains if datasets else 1) * model.dimension
-        self.capacity = max(1, min(_MOST_ROWS, _MOST_VALUES // values))
+        rows = _MOST_ROWS if values <= _FEW_VALUES else min(_MOST_ROWS, _USUAL_ROWS)
+        self.capacity = max(1, min(rows, _MOST_VALUES // values))
         self._blocks = max(1, min(self.capacity, _MOST_INSPECTED // self._width))
 
         self._shared = jax.tree.leaves(model)
