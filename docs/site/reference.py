@@ -21,7 +21,7 @@ _LAYERS = {
 }
 _NAMESPACES = {"plots": "Plots", "borrowing": "Borrowing", "special": "Special functions"}
 # Classes that users are handed, and never name.
-_RETURNED = {"results": ["Summary", "Tuning"], "checks": ["Finding"]}
+_RETURNED = {"results": ["Summary"], "checks": ["Finding"]}
 # Methods that one layer offers to another, and not to users.
 _INTERNAL = {
     "Model": "bijectors checked_values evaluate fill join of require_inside signature split",

@@ -1,8 +1,11 @@
+import base64
+import io
 import re
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from PIL import Image
 
 from tests.pages import ROOT
 
@@ -19,6 +22,14 @@ def is_stderr(output):
     return output.get("name") == "stderr"
 
 
+def with_a_palette(png):
+    """A plot needs few colours, and with 256 it takes a third of the space."""
+    smaller = io.BytesIO()
+    image = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB")
+    image.quantize(method=Image.Quantize.MAXCOVERAGE).save(smaller, "png", optimize=True)
+    return base64.b64encode(smaller.getvalue()).decode()
+
+
 @every_notebook
 def test_it_runs_without_a_warning(path, tmp_path, refresh):
     notebook = nbformat.read(path, as_version=4)
@@ -29,6 +40,9 @@ def test_it_runs_without_a_warning(path, tmp_path, refresh):
         assert "Warning" not in complaints, complaints
         # What is left there is progress bars.
         cell.outputs = [output for output in cell.outputs if not is_stderr(output)]
+        for output in cell.outputs:
+            if "image/png" in output.get("data", {}):
+                output.data["image/png"] = with_a_palette(output.data["image/png"])
     if refresh:
         notebook.metadata.language_info = {"name": "python", "pygments_lexer": "ipython3"}
         nbformat.write(notebook, path)
