@@ -120,17 +120,23 @@ def test_simulated_survival_follows_its_hazards():
             assert (abs(found.mean(axis=0) - 50 * each) < 4.5 * stats.sem(found)).all()
 
 
-def test_a_comparison_by_either_method():
+def test_a_comparison_with_the_references():
     model = normal(treatment=13.5)
     exact = borrowing.compare(model, HIGHER)
     assert rows(exact, "patients_borrowed") == pytest.approx(3.590, abs=5e-4)
     assert rows(exact, "patients_borrowed", "pooled") == pytest.approx(8 * 1.64 / 2)
     assert rows(exact, "control_upper", "no borrowing") == pytest.approx(12.4 + 1.959964 / 2**0.5)
-    value, error, _ = borrowing.patients_borrowed(normal(), method="sample")
-    assert abs(value - 3.590) < 4.5 * error < 1.5
     np.testing.assert_array_equal(exact.to_pandas()["difference"], exact["difference"])
     points = drawn(exact)[2].collections[1].get_offsets()
     np.testing.assert_array_equal(points[:, 0], exact["patients_borrowed"])
+
+
+def test_patients_borrowed_for_a_risk():
+    angles = np.arcsin(np.sqrt(trials.RISKS))
+    posteriors = trials.linked((30, 100), (4, 30)), trials.alone(4, 30)
+    sd, sd_alone = (trials.moments(each, angles)[1] for each in posteriors)
+    value, error, _ = borrowing.patients_borrowed(binomial(control=(4, 30)))
+    assert abs(value - 30 * (sd_alone**2 / sd**2 - 1)) < 4.5 * error < 4
 
 
 def test_borrowing_fades_with_conflict():

@@ -97,8 +97,10 @@ def compare(
 def patients_borrowed(model: pb.Model, *, method: Method = "auto", **options: Any) -> Borrowed:
     """``n_c (V_none / V - 1)``: the extra control patients that would narrow ``theta_c`` as much.
 
-    ``V`` is the posterior variance of ``theta_c``, and ``V_none`` that under `no_borrowing`. It is
-    negative where conflict makes the posterior wider. The options are those of `compare`.
+    ``V`` is the posterior variance of the control's mean, ``arcsin(sqrt(risk))`` or ``sqrt(rate)``,
+    and ``V_none`` that under `no_borrowing`. On those scales a variance is inverse to the number of
+    patients, whatever their outcomes. It is negative where conflict makes the posterior wider. The
+    options are those of `compare`.
     """
     analyst = Analyst(model, None, 0.95, method, DRAWS | options)
     own, reference = analyst.summarise(model), analyst.summarise(no_borrowing(model))
@@ -122,7 +124,7 @@ def control_size(model: pb.Model) -> tuple[str, float]:
 
 
 def definition(model: pb.Model) -> str:
-    (unit, size), scale = control_size(model), plan_of(model).endpoint.scale
+    (unit, size), scale = control_size(model), plan_of(model).endpoint.stable_scale
     return (
         f"{unit}_borrowed is {size:g} (V_none / V - 1), for the posterior variance V of the "
         f"control's {scale}."

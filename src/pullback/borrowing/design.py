@@ -38,10 +38,12 @@ class OperatingCharacteristics(Table):
             for analysis in dict.fromkeys(self["analysis"]):
                 own = self["analysis"] == analysis
                 band = drawing.two_errors(self[name][own], self[name + ERROR][own])
+                band = band if name == "bias" else np.clip(band, 0, 1)
                 drawing.curve(ax, drift[own], self[name][own], band, analysis)
             drawing.mark_flagged(ax, drift, self[name], self["flagged_trials"] > 0)
             if name in guides:
                 ax.axhline(guides[name], **drawing.GUIDE)
+            ax.locator_params(axis="x", nbins=6)
             ax.set(xlabel=f"True drift in the {self.scale}", ylabel=_TITLES[name])
         axes[0].legend()
         return axes

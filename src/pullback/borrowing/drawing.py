@@ -36,8 +36,8 @@ def curve(ax: Any, x: Any, y: Any, band: Any, analysis: str = "commensurate") ->
     ax.fill_between(x, *band, color=STYLES[analysis]["color"], alpha=0.15, linewidth=0)
 
 
-def two_errors(values: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return values - 2 * errors, values + 2 * errors
+def two_errors(values: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    return np.array([values - 2 * errors, values + 2 * errors])
 
 
 def mark_flagged(ax: Any, x: np.ndarray, y: np.ndarray, flagged: np.ndarray) -> None:

@@ -1,7 +1,7 @@
 """Each kind of outcome: its likelihood, its link, its clinical scale, and how to simulate it.
 
 ``theta`` is an arm's parameter on the link scale, and ``eta`` its value for each row of data.
-Functions that take ``xp`` run in NumPy, and in JAX when a model is traced.
+``crude`` runs in NumPy, or with ``xp=jax.numpy`` when a model is traced.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import special
 
 import pullback as pb
 from pullback.borrowing import arms
@@ -34,6 +35,7 @@ class Endpoint(ABC):
     scale: ClassVar[str]  # Of theta.
     outcome: ClassVar[str]  # The clinical scale.
     contrasts: ClassVar[tuple[str, ...]]
+    stable_scale: ClassVar[str]
     response: ClassVar[str] = "events"
 
     @abstractmethod
@@ -48,8 +50,12 @@ class Endpoint(ABC):
     def crude(self, rows: Rows, xp: Any = np) -> Crude: ...
 
     @abstractmethod
-    def clinical(self, theta: Any, xp: Any = np) -> Any:
+    def clinical(self, theta: Any) -> Any:
         """The inverse of the link."""
+
+    @abstractmethod
+    def stabilised(self, theta: np.ndarray) -> np.ndarray:
+        """On this scale a variance depends on the size of an arm, and not on its outcome."""
 
     @abstractmethod
     def quantities(self, thetas: dict[str, Array], offsets: Array) -> dict[str, Array]:
@@ -70,7 +76,7 @@ class Endpoint(ABC):
 
 class Normal(Endpoint):
     scale, outcome, contrasts = "mean", "mean", ("difference",)
-    response = "mean"
+    response = stable_scale = "mean"
 
     def observation(self, eta: Array, rows: Rows) -> pb.Distribution | Array:
         return pb.Normal(eta, rows["sd"] / jnp.sqrt(rows["n"]))
@@ -83,7 +89,10 @@ class Normal(Endpoint):
         weights = rows["n"] / rows["sd"] ** 2
         return Crude(xp.sum(weights * rows["mean"]) / xp.sum(weights), xp.sum(weights))
 
-    def clinical(self, theta: Any, xp: Any = np) -> Any:
+    def clinical(self, theta: Any) -> Any:
+        return theta
+
+    def stabilised(self, theta: np.ndarray) -> np.ndarray:
         return theta
 
     def quantities(self, thetas: dict[str, Array], offsets: Array) -> dict[str, Array]:
@@ -100,7 +109,7 @@ class Normal(Endpoint):
 
 
 class Binomial(Endpoint):
-    scale, outcome = "log odds", "risk"
+    scale, outcome, stable_scale = "log odds", "risk", "arcsin(sqrt(risk))"
     contrasts = ("difference", "risk_ratio", "odds_ratio")
 
     def observation(self, eta: Array, rows: Rows) -> pb.Distribution | Array:
@@ -115,8 +124,11 @@ class Binomial(Endpoint):
         events = xp.clip(xp.sum(rows["events"]), 0.5, n - 0.5)
         return Crude(xp.log(events / (n - events)), events * (n - events) / n)
 
-    def clinical(self, theta: Any, xp: Any = np) -> Any:
-        return xp.exp(-xp.logaddexp(0, -theta))
+    def clinical(self, theta: Any) -> Any:
+        return special.expit(theta)
+
+    def stabilised(self, theta: np.ndarray) -> np.ndarray:
+        return np.arctan(np.exp(theta / 2))
 
     def quantities(self, thetas: dict[str, Array], offsets: Array) -> dict[str, Array]:
         log_p, log_q = (
@@ -144,7 +156,7 @@ class Binomial(Endpoint):
 
 
 class Poisson(Endpoint):
-    scale, outcome = "log rate", "rate"
+    scale, outcome, stable_scale = "log rate", "rate", "sqrt(rate)"
     contrasts: ClassVar[tuple[str, ...]] = ("rate_ratio", "difference")
 
     def observation(self, eta: Array, rows: Rows) -> pb.Distribution | Array:
@@ -158,8 +170,11 @@ class Poisson(Endpoint):
         events = xp.maximum(xp.sum(rows["events"]), 0.5)
         return Crude(xp.log(events / xp.sum(rows["exposure"])), events)
 
-    def clinical(self, theta: Any, xp: Any = np) -> Any:
-        return xp.exp(theta)
+    def clinical(self, theta: Any) -> Any:
+        return np.exp(theta)
+
+    def stabilised(self, theta: np.ndarray) -> np.ndarray:
+        return np.exp(theta / 2)
 
     def quantities(self, thetas: dict[str, Array], offsets: Array) -> dict[str, Array]:
         found = {f"rate_{arm}": jnp.exp(x + _log_mean(offsets)) for arm, x in thetas.items()}
@@ -182,6 +197,7 @@ class Survival(Poisson):
     """A rate for each interval of time, on the last axis."""
 
     scale, outcome, contrasts = "log hazard", "hazard", ("hazard_ratio",)
+    stable_scale = "sqrt(hazard)"
 
     def observation(self, eta: Array, rows: Rows) -> pb.Distribution | Array:
         terms = rows["events"] * eta - rows["exposure"] * jnp.exp(eta)

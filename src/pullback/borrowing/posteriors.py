@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import math
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -23,13 +24,14 @@ from pullback.borrowing.table import ERROR, stacked
 
 Method: TypeAlias = Literal["auto", "quadrature", "sample"]
 _MOST_KEPT_FITS = 2000  # Whose draws are held at once, to be paired.
+_BATCH = 16  # Sizes are rounded up to it, so that another seed seldom compiles again.
 
 
 @dataclass(frozen=True)
 class Posteriors:
     """A row for each data set. Every column has one of Monte Carlo errors, named as in a `Table`.
 
-    ``control`` is on the clinical scale, and ``variance`` is that of ``theta_c``. ``contrast``,
+    ``control`` is on the clinical scale, and its ``variance`` on the stabilised one. ``contrast``,
     its limits, and the ``critical`` quantile that decides success are on the `additive` scale.
     """
 
@@ -122,6 +124,7 @@ class Analyst:
         size = max(map(len, counts))
         if size > min(_MOST_KEPT_FITS, len(sources[0]) / 2):
             return self.summarise(model, varying)
+        size = _BATCH * math.ceil(size / _BATCH)
         fits = self._sample(
             model,
             {name: np.resize(x, size) for name, x in zip(names, counts, strict=True)},
@@ -143,6 +146,8 @@ class Analyst:
             # Its warnings number data sets that the user never saw. `notes` warns instead.
             warnings.simplefilter("ignore", pb.SamplingWarning)
             fits = pb.sample_many(model, varying, seed=seed, reduce=reduce, **self._options)
+        if any(problem.kind == "incomplete" for problem in fits.problems[-1]):
+            raise KeyboardInterrupt  # sample_many kept what it had, but a table needs every fit.
         self._fits += len(fits)
         self._flagged += int(np.sum(~fits.healthy))
         self._kinds.update(kind for each in fits.problems for kind in {p.kind for p in each})
@@ -187,8 +192,9 @@ class Analyst:
     def _reduce(self, plan: Plan, draws: Mapping[Any, np.ndarray], ess: float) -> dict[str, Any]:
         root_ess = ess**0.5
         theta = draws["theta_c"].reshape(-1, len(self._weights)) @ self._weights
-        averaged = {"variance": (theta - theta.mean()) ** 2}
         with np.errstate(all="ignore"):  # An overflow is among the fit's own problems.
+            stable = plan.endpoint.stabilised(theta)
+            averaged = {"variance": (stable - stable.mean()) ** 2}
             ranked = {"control": plan.endpoint.clinical(theta)}
             if self.contrast:
                 ranked["contrast"] = additive(self.contrast, draws[self.contrast].ravel())

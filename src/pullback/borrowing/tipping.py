@@ -46,7 +46,7 @@ class TippingPoint(Table):
         """The contrast, and the probability that the rule tests, against borrowing."""
         axes, x, rule = drawing.panels(axes, 2), self[self.over], self.success
         drawing.curve(axes[0], x, self[rule.contrast], (self["lower"], self["upper"]))
-        band = drawing.two_errors(self["probability"], self["probability" + ERROR])
+        band = drawing.two_errors(self["probability"], self["probability" + ERROR]).clip(0, 1)
         drawing.curve(axes[1], x, self["probability"], band)
         axes[1].lines[-1].set_label(None)
         drawing.mark_flagged(axes[1], x, self["probability"], self["problems"] != "none")
