@@ -95,14 +95,16 @@ def main() -> None:
     total = arguments.trials * len(DRIFTS)
     print(machine.hardware(), machine.installed("jax", "numpyro"))
     cold, _ = timed(design, arguments.trials, 0)
-    warm, table = timed(design, arguments.trials, 1)
-    print(table, f"pullback: {cold:.1f} s cold, {warm:.1f} s warm", sep="\n")
+    seconds, tables = zip(*(timed(design, arguments.trials, s) for s in range(1, 6)), strict=True)
+    warm = np.median(seconds)
+    print(tables[0])
+    print(f"pullback: {cold:.1f} s cold; {warm:.2f} s warm, the median of {np.round(seconds, 2)}")
 
     risks = special.expit(special.logit(EVENTS_H / N_H) + np.tile(DRIFTS, arguments.subset))
     events = np.random.default_rng(0).binomial([N_C, N_T], risks[:, None])
     usual = sampler(CHAINS, chain_method="vectorized", jit_model_args=True)
     loops = {
-        "MCMC.run in a loop": loop(lambda *args: probability(usual, *args), events[:10], 1),
+        "MCMC.run in a loop": loop(lambda *args: probability(usual, *args), events[:3], 1),
         "compiled once, on every core": loop(compiled_fit, events, machine.cores()),
     }
     for name, (first, each, theirs) in loops.items():

@@ -24,7 +24,6 @@ from pullback.borrowing.table import ERROR, stacked
 
 Method: TypeAlias = Literal["auto", "quadrature", "sample"]
 _MOST_KEPT_FITS = 2000  # Whose draws are held at once, to be paired.
-_BATCH = 16  # Sizes are rounded up to it, so that another seed seldom compiles again.
 
 
 @dataclass(frozen=True)
@@ -124,7 +123,8 @@ class Analyst:
         size = max(map(len, counts))
         if size > min(_MOST_KEPT_FITS, len(sources[0]) / 2):
             return self.summarise(model, varying)
-        size = _BATCH * math.ceil(size / _BATCH)
+        # Rounded up, so that another seed seldom needs a program of another size.
+        size = min(2 ** math.ceil(math.log2(size)), 128 * math.ceil(size / 128))
         fits = self._sample(
             model,
             {name: np.resize(x, size) for name, x in zip(names, counts, strict=True)},
