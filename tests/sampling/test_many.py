@@ -1,6 +1,7 @@
 import tracemalloc
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -103,3 +104,15 @@ def test_a_masked_value_fails_its_data_set_and_leaves_no_false_result():
     with pytest.warns(pb.SamplingWarning, match="failed"):
         fits = pb.sample_many(model, {"y": np.ma.masked_equal([[50, 50], [50, -9]], -9)}, seed=1)
     np.testing.assert_equal(fits.draws["high"].mean(axis=(1, 2)), [1, np.nan])
+
+
+def test_a_log_det_that_is_wrong_for_one_data_set_fails_that_one():
+    def stretch(data):
+        return pb.bijector(lambda u: jnp.exp(data["k"] * u), log_det=lambda u: u)
+
+    model = pb.Model({"x": stretch}, lambda x: -x, data={"k": 1.0})
+    with pytest.warns(pb.SamplingWarning, match="1 of 2 data sets"):
+        fits = pb.sample_many(model, {"k": [1.0, 2.0]}, seed=1)
+    assert_moments(fits[0].draws["x"], 1, 1)
+    assert "log" in str(fits.problems[1][0])
+    assert np.isnan(fits.draws["x"][1]).all()

@@ -12,6 +12,7 @@ from typing import TypeAlias
 import jax
 import numpy as np
 
+from pullback.checks import require_right_log_dets
 from pullback.model import Model
 from pullback.model.starts import Init
 from pullback.results import Fit
@@ -65,6 +66,7 @@ def run_batch(
     for i, (model, settings) in enumerate(members if size > 1 else ()):
         target = Target(model, settings)
         try:
+            require_right_log_dets(model)  # The data may shape a bijector.
             state = start(target, settings, init, np.random.default_rng(settings.seed), alone=False)
         except (ValueError, IndexError):
             continue  # It will fail again alone, and say why.
@@ -80,6 +82,7 @@ def run_batch(
 
 def _alone(model: Model, settings: Settings, init: Init) -> Fit | Exception:
     try:
+        require_right_log_dets(model)
         run = Run.start(model, settings, init, progress_bar(False))
         run.warm_up()
         return run.finish()

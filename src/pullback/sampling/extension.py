@@ -6,6 +6,7 @@ import numpy as np
 
 from pullback.base.arrays import as_count
 from pullback.base.precision import working_precision
+from pullback.checks import require_right_log_dets
 from pullback.model import Model
 from pullback.model.hazards import require_unrounded
 from pullback.results import Fit
@@ -15,7 +16,7 @@ from pullback.sampling.kernels import State
 from pullback.sampling.memory import require_room
 from pullback.sampling.programs import programs_for
 from pullback.sampling.progress import progress_bar
-from pullback.sampling.run import Run, require_sampleable
+from pullback.sampling.run import Run
 from pullback.sampling.settings import Settings, as_ess
 from pullback.sampling.single import warn_of_problems
 from pullback.sampling.target import Target
@@ -39,7 +40,7 @@ def extend(
         until_ess: Then go on until every parameter has this ESS, as in `sample`.
         progress: As in `sample`.
     """
-    require_sampleable(model)
+    require_right_log_dets(model)
     stored = continuation.state_of(fit, "fit")
     chains, done = fit.stats["lp"].shape
     if draws is not None:

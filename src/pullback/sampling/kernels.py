@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from blackjax.mcmc import hmc, integrators, nuts, proposal, random_walk
 from jax import Array
 
-from pullback.base.arrays import Numbers
+from pullback.base.arrays import Numbers, tree_where
 
 MAX_TREE_DEPTH = 10
 MAX_STEPS = 2**MAX_TREE_DEPTH - 1
@@ -126,7 +126,7 @@ def _hmc(
     end, new = (State(x.position, x.logdensity, x.logdensity_grad) for x in (info.proposal, new))
     leaps = end.log_density > state.log_density + improbable_gap(state.position.size)
     leaps &= (controls.greedy > 0) & jnp.isfinite(info.energy)
-    state = jax.tree.map(lambda a, b: jnp.where(leaps, a, b), end, new)
+    state = tree_where(leaps, end, new)
     acceptance_rate = jnp.where(leaps, 1, info.acceptance_rate)
     return state, Report(
         state.log_density,

@@ -8,11 +8,12 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 from jax.typing import DTypeLike
 
+from pullback.base.arrays import Seed
 from pullback.base.precision import working_precision
+from pullback.checks import require_right_log_dets
 from pullback.model import Model
 from pullback.model.starts import Init
 from pullback.results import Fit, Fits, Problem, SamplingWarning
@@ -20,7 +21,6 @@ from pullback.results.fits import listed, store_row
 from pullback.sampling.batch import batch_size, run_batch
 from pullback.sampling.memory import require_room
 from pullback.sampling.progress import begin_stage, progress_bar
-from pullback.sampling.run import require_sampleable
 from pullback.sampling.settings import Keep, Method, Settings
 
 
@@ -28,7 +28,7 @@ def sample_many(
     model: Model,
     datasets: Mapping[str, Any],
     *,
-    seed: int | jax.Array | None = None,
+    seed: Seed | None = None,
     chains: int | None = None,
     draws: int | None = None,
     warmup: int | None = None,
@@ -51,7 +51,7 @@ def sample_many(
         reduce: Turns a `Fit` into a dict of numbers or arrays. These are kept in ``.reduced``, as
             floats, and the draws are dropped, so memory does not grow with their number.
     """
-    require_sampleable(model)
+    require_right_log_dets(model)
     if chains is None and not isinstance(init, list | tuple):
         chains = 4
     settings = Settings.resolve(seed, chains, draws, warmup, method, dtype, init, thin, keep)

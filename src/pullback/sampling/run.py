@@ -9,7 +9,6 @@ import numpy as np
 from tqdm import tqdm
 
 from pullback.base.threads import one_blas_thread
-from pullback.checks import require_right_log_dets
 from pullback.model import Model
 from pullback.model.starts import Init
 from pullback.results import Fit, Problem
@@ -29,12 +28,6 @@ from pullback.sampling.target import Target
 # until_ess makes at most this many times the draws, and multiplies them by at most 4 at a time.
 _MOST_GROWTH, _MOST_GROWTH_AT_ONCE = 100, 4
 _HOPELESS = {"frozen", "improper", "modes"}  # More draws cure none of these.
-
-
-def require_sampleable(model: object) -> None:
-    if not isinstance(model, Model):
-        raise TypeError(f"model must be a pb.Model, not {model!r}.")
-    require_right_log_dets(model)
 
 
 class Run:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import warnings
 
-import jax
 import numpy as np
 from jax.typing import DTypeLike
 
+from pullback.base.arrays import Seed
 from pullback.base.precision import working_precision
+from pullback.checks import require_right_log_dets
 from pullback.model import Model
 from pullback.model.starts import Init
 from pullback.results import Fit, SamplingWarning
@@ -17,14 +18,14 @@ from pullback.sampling import continuation
 from pullback.sampling.checkpointing import open_checkpoint, run_with_checkpoint
 from pullback.sampling.memory import require_room
 from pullback.sampling.progress import progress_bar
-from pullback.sampling.run import Run, require_sampleable
+from pullback.sampling.run import Run
 from pullback.sampling.settings import Keep, Method, Settings
 
 
 def sample(
     model: Model,
     *,
-    seed: int | jax.Array | None = None,
+    seed: Seed | None = None,
     chains: int | None = None,
     draws: int | None = None,
     warmup: int | None = None,
@@ -62,7 +63,7 @@ def sample(
         tuning: An earlier fit of this model, perhaps to other data. Its tuning replaces warm-up
             if a short trial shows that it suits.
     """
-    require_sampleable(model)
+    require_right_log_dets(model)
     settings = Settings.resolve(
         seed, chains, draws, warmup, method, dtype, init, thin, keep, until_ess
     )
