@@ -39,7 +39,7 @@ class Arm:
                 f"{owner}.from_observations; for several studies give a list of arms."
             )
         count = _common_length(owner, lengths | {k: len(x) for k, x in covariates.items()})
-        if covariates and (values.get("n", 1) != np.ones(1)).any():
+        if covariates and np.any(values.get("n", 1) != 1):
             raise ValueError(f"{owner}: covariates need patients' own values: from_observations.")
         is_summary = summary and not covariates
         vars(self).update(

@@ -203,7 +203,7 @@ class Analyst:
                 averaged["probability"] = self.success.sign * gap > 0
             if "spike_probability" in draws:
                 averaged["spike"] = draws["spike_probability"]
-            row = {}
+            row: dict[str, Any] = {}
             for name, x in (averaged | ranked).items():
                 row |= {name: x.mean(), name + ERROR: x.std() / root_ess}
             for name, x in ranked.items():
@@ -221,8 +221,8 @@ def _ess(fit: pb.Fit) -> float:
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _contrast(plan: Plan, name: str, thetas: Values) -> jax.Array:
-    return jax.vmap(plan.endpoint.quantities, (0, None))(thetas, np.zeros(()))[name]
+def _contrast(plan: Plan, name: str, thetas: dict[str, Any]) -> jax.Array:
+    return jax.vmap(plan.endpoint.quantities, (0, None))(thetas, jax.numpy.zeros(()))[name]
 
 
 def interval_weights(plan: Plan, data: Values) -> np.ndarray:

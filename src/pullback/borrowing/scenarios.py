@@ -63,7 +63,8 @@ def simulate(
     model: pb.Model, scenario: Scenario, trials: int, follow_up: Any, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """The current arms' entries of the data, with a leading axis. The history stays as it was."""
-    plan, data, entries = plan_of(model), model.data, {}
+    plan, data = plan_of(model), model.data
+    entries: dict[str, np.ndarray] = {}
     timeline = {"starts": data.get("starts"), "follow_up": follow_up}
     for arm in "ct":
         with jax.enable_x64(True):

@@ -83,7 +83,7 @@ def commensurate(
         coefficient_prior=(coefficient_prior, bool(control.covariates), "arms with covariates"),
     )
     data = _timeline(cuts, list(current.values())) if is_survival else {}
-    arms = [*studies, *current.values()]
+    arms: list[Any] = [*studies, *current.values()]
     rows = [arm.rows(data.get("starts", np.zeros(1))) for arm in arms]
     names = _add_covariates(arms, rows, len(current))
     history = _join(rows[: len(studies)], bool(names))
@@ -169,7 +169,7 @@ def _join(studies: list[Rows], by_patient: bool) -> Rows:
     if len(studies) == 1 and not by_patient:
         return studies[0] | {"study": np.array(0)}
     names = [name for name in studies[0] if all(name in study for study in studies)]
-    join = np.concatenate if by_patient else np.stack
+    join: Any = np.concatenate if by_patient else np.stack
     counts = [len(study["x"]) if by_patient else 1 for study in studies]
     joined = {name: join([study[name] for study in studies]) for name in names}
     return joined | {"study": np.repeat(np.arange(len(studies)), counts)}
