@@ -86,3 +86,13 @@ def test_the_same_rows_in_different_orders_are_refused():
         pb.Model(MU, data={"x": frame["x"], "y": frame["y"].sort_values()})
     model = pb.Model(MU, data={"first": frame["x"][:2], "last": frame["y"][:0:-1]})
     assert model.data["last"].tolist() == [7, 8]
+
+
+def test_columns_reach_the_model_in_their_own_order():
+    def first_column(x, data):
+        return x * next(iter(data["X"].values())).sum()
+
+    frame = pd.DataFrame({"weight": [1.0, 2.0], "age": [30.0, 40.0]})
+    model = pb.Model({"x": pb.real()}, first_column, data={"X": frame})
+    for each in model, model.with_data({"X": frame[["age", "weight"]]}):
+        assert each.unconstrained_log_density(np.ones(1)) == 3

@@ -186,3 +186,10 @@ def test_bijectors_do_not_import_the_samplers():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"blackjax", "optax"} & set(modules.stdout.split())
+
+
+def test_a_tiny_model_gets_fresher_draws_unless_it_is_gaussian():
+    skewed = pb.sample(pb.Model({"x": pb.Exponential(rate=1).expand(3)}), seed=1, chains=4)
+    gaussian = pb.sample(pb.Model({"x": pb.Normal(0, 1).expand(3)}), seed=1, chains=4)
+    assert skewed.tuning.transitions_per_draw > gaussian.tuning.transitions_per_draw == 1
+    assert min(skewed.diagnostics.least_ess, gaussian.diagnostics.least_ess) > 2000

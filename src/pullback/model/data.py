@@ -29,7 +29,10 @@ def pack(data: Any, path: str = "data") -> Any:
     if isinstance(data, int | str):
         return _Static(data, type(data))
     if isinstance(data, Mapping) or hasattr(data, "columns"):
-        return {key: pack(x, _entry(path, key)) for key, x in _entries(data, path).items()}
+        # JAX sorts a plain dict's keys, which would reorder a loop over a frame's columns.
+        return collections.OrderedDict(
+            (key, pack(x, _entry(path, key))) for key, x in _entries(data, path).items()
+        )
     if hasattr(data, "_fields"):
         return type(data)(**pack(data._asdict(), path))
     if isinstance(data, list | tuple):

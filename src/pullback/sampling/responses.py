@@ -22,6 +22,8 @@ _DRAWS_PER_NEAR_MISS = 1500
 # for, and when a finished run falls short (4,000 draws then give an ESS of 500).
 _SLOW, _VERY_SLOW, _AIMED_TIME, TOO_SLOW = 3.5, 10.0, 2.5, 8.0
 _FAR_FROM_ROUND = math.pi  # A length that only a curved posterior needs, once whitened.
+_NEARLY_ROUND = 1.05 * math.pi / 2
+_CHEAP_STEPS, _MOST_CHEAP = 12, 3  # In a draw of a tiny model: steps, and transitions.
 _NUTS_OVERHEAD = 1.5  # A NUTS step's cost, in HMC steps.
 
 
@@ -82,6 +84,19 @@ class ResponsiveWarmup(Warmup):
         window = self._extend_until_settled(window)
         if self.method != "metropolis":
             self._answer_slow_mixing(self._answer_divergences(window))
+            self._take_cheap_transitions()
+
+    def _take_cheap_transitions(self) -> None:
+        """A tiny model's run is nearly all fixed costs, so fresher draws come almost free."""
+        is_gaussian = self.length < _NEARLY_ROUND  # Then each draw is fresh already.
+        if (
+            self.chains.target.is_tiny
+            and self.method == "hmc"
+            and self.thin == 1
+            and not is_gaussian
+        ):
+            self.thin = int(np.clip(_CHEAP_STEPS // self._steps_per_draw(), 1, _MOST_CHEAP))
+            self.thinning = float(self.thin)
 
     def _review(self, window: Draws) -> None:
         self._leave_walls_to_nuts(window)

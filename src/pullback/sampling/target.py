@@ -24,6 +24,7 @@ from pullback.sampling.settings import Settings
 _MOST_ROWS, _FEW_VALUES, _USUAL_ROWS = 1024, 32, 256
 _MOST_VALUES = 2**19
 _MOST_INSPECTED = 128
+_TINY = 128  # Parameters and data values.
 _WORK_PER_VALUE, _FIXED_WORK = 4, 10_000
 _MOST_IN_TURN, _LARGE_MATRIX = 8, 2**14
 
@@ -65,9 +66,10 @@ class Target:
         in_turn = self._on_cpu and not datasets and self._width <= _MOST_IN_TURN and not has_matrix
         self.layout = {"capacity": self.capacity, "in_turn": in_turn}
         self.key = self.placement.key, self.leading, self._width, *self.layout.values()
-        # A rough cost of one gradient, over that of one direction of the metric.
-        data = sum(x.size for x in self._shared)
-        self.work = (_WORK_PER_VALUE * (data + model.dimension) + _FIXED_WORK) / model.dimension
+        # Costs are judged by size and never by the clock, which would change the draws.
+        size = model.dimension + sum(x.size for x in self._shared)
+        self.is_tiny = in_turn and size <= _TINY
+        self.work = (_WORK_PER_VALUE * size + _FIXED_WORK) / model.dimension  # See `fit_metric`.
         self._own: list[Any] = [None] * len(self._shared)
         for i, (path, _) in enumerate(
             jax.tree.leaves_with_path(model.packed_data) if varying else ()
