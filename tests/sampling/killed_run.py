@@ -1,12 +1,12 @@
-"""A checkpointed run that dies by SIGKILL, some seconds after one of its commits."""
+"""Checkpointed runs that die by SIGKILL, each soon after a commit of its own."""
 
 import itertools
 import os
 import signal
 import sys
 import threading
-
-import jax
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pullback as pb
 from pullback.results.checkpoint import CheckpointFile
@@ -18,21 +18,27 @@ OPTIONS = {"seed": 3, "chains": 4, "draws": 800}
 PATCHES = [(checkpointing, "_SECONDS_BETWEEN_WRITES", -1), (target, "_MOST_ROWS", 32)]
 
 
-def main(path, cache, commits, seconds):
-    jax.config.update("jax_compilation_cache_dir", cache)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+def main(folder, seconds, *moments):
+    """One run for each moment. All wait at their own commit, then go on together until killed."""
     for patch in PATCHES:
         setattr(*patch)
     kill = threading.Timer(float(seconds), os.kill, (os.getpid(), signal.SIGKILL))
-    commit, counter = CheckpointFile.commit, itertools.count()
+    barrier, own = threading.Barrier(len(moments), kill.start, timeout=200), threading.local()
+    commit, model = CheckpointFile.commit, worked_examples.commensurate()
 
     def commit_under_threat(file):
-        if next(counter) == int(commits):
-            kill.start()
+        if next(own.commits_left) == 0:
+            barrier.wait()
         commit(file)
 
+    def run(moment):
+        own.commits_left = itertools.count(int(moment), -1)
+        pb.sample(model, checkpoint=Path(folder, f"{moment}.checkpoint"), **OPTIONS)
+
+    pb.sample(model, **OPTIONS)  # So that the threads do not each compile.
     CheckpointFile.commit = commit_under_threat
-    pb.sample(worked_examples.commensurate(), checkpoint=path, **OPTIONS)
+    with ThreadPoolExecutor(len(moments)) as pool:
+        list(pool.map(run, moments))
 
 
 if __name__ == "__main__":

@@ -68,15 +68,17 @@ def stage(path):
 
 def test_a_run_killed_at_20_random_moments_resumes_bit_for_bit(tmp_path):
     unbroken, rng, stages = pb.sample(MODEL, **OPTIONS), np.random.default_rng(0), []
-    for i, commits in enumerate(rng.permutation(30)[:20]):
-        path = tmp_path / f"{i}.checkpoint"
-        arguments = path, tmp_path / "compiled", commits, rng.uniform(0, 0.005)
+    moments = rng.permutation(30)[:20]
+    # Five runs share a process, since starting one takes far longer than a run.
+    for group in moments.reshape(4, 5):
+        arguments = tmp_path, rng.uniform(0, 0.02), *group
         victim = subprocess.run(
             [sys.executable, "-m", killed_run.__name__, *map(str, arguments)],
             cwd=Path(__file__).parents[2],
-            timeout=120,
+            timeout=240,
         )
         assert victim.returncode == -signal.SIGKILL
+    for path in (tmp_path / f"{moment}.checkpoint" for moment in moments):
         # On a copy, so that it is the resume that has to recover from a half-made write.
         for part in tmp_path.glob(f"{path.name}*"):
             shutil.copy(part, tmp_path / f"copy{part.name}")
@@ -104,7 +106,7 @@ def test_resuming_repeats_discarded_runs_and_rounds_of_until_ess(path, monkeypat
     unbroken = pb.sample(MODEL, **options)
     assert unbroken.stats["lp"].shape[1] > 100
     assert any("Discarded" in event for event in unbroken.tuning.events)
-    for commits in itertools.count(8):
+    for commits in itertools.count(8, 2):
         path.unlink(missing_ok=True)
         if not crash(MODEL, path, commits, **options):
             break

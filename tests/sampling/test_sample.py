@@ -193,3 +193,16 @@ def test_a_tiny_model_gets_fresher_draws_unless_it_is_gaussian():
     gaussian = pb.sample(pb.Model({"x": pb.Normal(0, 1).expand(3)}), seed=1, chains=4)
     assert skewed.tuning.transitions_per_draw > gaussian.tuning.transitions_per_draw == 1
     assert min(skewed.diagnostics.least_ess, gaussian.diagnostics.least_ess) > 2000
+
+
+def test_a_log_link_on_unscaled_covariates_starts_unaided():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(200), rng.normal(60, 10, 200), rng.normal(140, 15, 200)])
+    model = pb.Model(
+        {"beta": pb.Normal(0, 5).expand(3)},
+        lambda beta, data: pb.Poisson(log_rate=data["X"] @ beta).log_prob(data["y"]).sum(),
+        data={"X": X, "y": rng.poisson(np.exp(X @ [-1, 0.02, 0.005]))},
+    )
+    for seed in range(8):
+        beta = pb.sample(model, seed=seed).draws["beta"]
+        assert abs(beta[..., 1].mean() - 0.02) < 4 * beta[..., 1].std() < 0.02

@@ -28,6 +28,7 @@ Init: TypeAlias = Start | Sequence[Start] | None
 # Half-widths of the boxes that starts are drawn from, in turn. The usual (-2, 2) comes first;
 # narrower boxes avoid overflow, and wider ones reach a density that is zero near the origin.
 _RADII = (2.0,) * 10 + (0.5, 0.1, 0.01, 5.0, 20.0, 100.0) * 15
+NARROWEST_TRY = _RADII.index(min(_RADII))
 
 
 def find_starts(

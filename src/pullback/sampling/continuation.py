@@ -63,7 +63,7 @@ def layout(model: Model) -> str:
 
 def data_digest(model: Model) -> str:
     entries = jax.tree.leaves_with_path(model.data)
-    return digest([(jax.tree_util.keystr(path), leaf) for path, leaf in entries])
+    return digest(sorted((jax.tree_util.keystr(path), leaf) for path, leaf in entries))
 
 
 def adopt_tuning(warmup: ResponsiveWarmup, earlier: Fit, keep_starts: bool) -> None:

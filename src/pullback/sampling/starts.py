@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
-from pullback.model.starts import Init, find_starts
+from pullback.model.starts import NARROWEST_TRY, Init, find_starts
 from pullback.sampling.kernels import State
 from pullback.sampling.programs import kept_outputs
 from pullback.sampling.settings import Settings
 from pullback.sampling.target import Target
 
 _RANDOM_WALK_UP_TO = 20  # Dimensions in which method="auto" may do without a gradient.
+# Rounding hides every change of energy below this, which exp of an unscaled covariate soon reaches.
+_HOPELESSLY_LOW = -1e15
 
 
 def start(
@@ -18,6 +22,7 @@ def start(
 ) -> State:
     """States in non-centred coordinates. This also finds out whether there is a gradient."""
     latest: list[np.ndarray] = []
+    tries = itertools.count()
 
     def is_usable(u: np.ndarray) -> np.ndarray:
         if alone and not latest:  # Not earlier, so that bad input is refused at once.
@@ -29,7 +34,10 @@ def start(
             _do_without_gradient(target, settings, error)
             point = target.inspect(u)
         latest[:] = point.v, point.log_density, point.gradient
-        return np.isfinite(point.log_density) & np.isfinite(point.gradient).all(axis=1)
+        usable = np.isfinite(point.log_density) & np.isfinite(point.gradient).all(axis=1)
+        if init is None and next(tries) < NARROWEST_TRY:
+            usable &= point.log_density > _HOPELESSLY_LOW
+        return usable
 
     count = settings.superchains or settings.chains
     find_starts(target.model, init, count, rng, is_usable)

@@ -11,6 +11,7 @@ from pullback.sampling.programs import Draws
 
 # A region is negligible if it holds less than exp(-30) of the mass, by its density and widths.
 _NEGLIGIBLE_LOG_MASS = 30.0
+_HORIZON = 100  # Half windows: about as many as warm-up can add.
 
 
 def find_strays(window: Draws) -> np.ndarray:
@@ -34,7 +35,7 @@ def without(strays: np.ndarray, window: Draws) -> Draws:
 
 
 def have_negligible_mass(window: Draws, strays: np.ndarray) -> np.ndarray:
-    """Which strays have stopped climbing, in a region that does not matter.
+    """Which strays are in a region that does not matter, and will not climb out of it in time.
 
     Low density is no evidence, since a wide mode can be low and heavy. The log mass of a region is
     its mean log density plus its entropy. The Fisher widths give that exactly for a Gaussian with
@@ -44,10 +45,15 @@ def have_negligible_mass(window: Draws, strays: np.ndarray) -> np.ndarray:
     spread, widths = z.std(axis=1), own_widths(z, window.gradient)
     usual = np.median((level + np.log(widths).sum(axis=1))[~strays])
     at_most = level + np.log(np.maximum(spread, widths)).sum(axis=1)
-    return strays & ~are_climbing(window) & (at_most < usual - _NEGLIGIBLE_LOG_MASS)
+    may_arrive = are_climbing(window) & (_gain(window) * _HORIZON > usual - at_most)
+    return strays & ~may_arrive & (at_most < usual - _NEGLIGIBLE_LOG_MASS)
 
 
 def are_climbing(window: Draws) -> np.ndarray:
     """Which chains are still gaining density, and so may yet reach a mode that matters."""
+    return _gain(window) > improbable_gap(window.z.shape[-1]) / 3
+
+
+def _gain(window: Draws) -> np.ndarray:
     early, late = np.array_split(window.report.log_density, 2, axis=-1)
-    return late.mean(axis=-1) - early.mean(axis=-1) > improbable_gap(window.z.shape[-1]) / 3
+    return late.mean(axis=-1) - early.mean(axis=-1)
