@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from pullback.base.digests import digest
 from pullback.sampling.fisher import initial_metric
-from pullback.sampling.kernels import Controls, Report, State
+from pullback.sampling.kernels import MAX_STEPS, Controls, Report, State
 from pullback.sampling.placement import Share, agreed
 from pullback.sampling.programs import Coordinates, Draws
 from pullback.sampling.target import Target
@@ -59,6 +59,7 @@ class Chains:
         self.iteration = 0
         self.keys = rng.integers(2**32, size=(*self.shape, 2), dtype=np.uint32)
         self.journal: Journal | None = None
+        self._recent_steps: dict[str, float] = {}
         self._row_size = 2 * target.model.dimension + len(Report._fields)
 
     def share_tuning(self) -> None:
@@ -145,7 +146,7 @@ class Chains:
                 record(Chunk(rows, (*chains, slice(begin // thin, end // thin)), constrain))
 
         begin, block = draws.start * thin, target.capacity * thin  # In transitions.
-        steps_per_transition = steps.size * _expected_steps(plan)
+        steps_per_transition = steps.size * self._expected_steps(plan)
         while begin < draws.stop * thin:
             seconds = steps_per_transition * paces.get(pace_key, np.inf)
             base = begin - begin % block
@@ -161,6 +162,7 @@ class Chains:
                 steps -= Draws.unpack(latest).report.n_steps
             paces[pace_key] = (time.perf_counter() - began) / steps.sum()
             steps_per_transition = steps.sum() / (end - begin)
+            self._recent_steps[plan.method] = steps_per_transition / steps.size
             self._count(steps)
             self.bar.update(end // thin - begin // thin)
             begin, latest = end, after
@@ -170,9 +172,8 @@ class Chains:
     def _count(self, steps: np.ndarray) -> None:
         self.target.num_gradients += steps.sum(axis=-1).astype(int) * self.target.has_gradient
 
-
-def _expected_steps(plan: Plan) -> float:
-    controls = plan.controls
-    if plan.method == "metropolis":
-        return 1
-    return min(controls.max_steps, 1 + np.max(controls.length / controls.step_size))
+    def _expected_steps(self, plan: Plan) -> float:
+        controls = plan.controls
+        if plan.method == "hmc":
+            return min(controls.max_steps, 1 + np.max(controls.length / controls.step_size))
+        return self._recent_steps.get(plan.method, MAX_STEPS)
