@@ -37,3 +37,11 @@ def test_a_direction_is_kept_only_if_it_saves_more_than_it_costs():
     one_narrow_and_many_mild = np.array([0.01] + [0.7] * 100)
     assert fisher._best_rank(one_narrow_and_many_mild, 3000, work=10) == 1
     assert fisher._best_rank(one_narrow_and_many_mild, 3000, work=10_000) == 101
+
+
+def test_plenty_of_points_do_not_make_a_round_posterior_dense():
+    v = np.random.default_rng(0).normal(size=(2000, 100))
+    v -= 0.9 * v.mean(axis=1, keepdims=True)  # One direction is ten times narrower.
+    gradient = -v - 99 * v.mean(axis=1, keepdims=True)
+    metric = fisher.fit_metric(v, gradient, Metric.diagonal(np.zeros(100), np.ones(100)), 100)
+    assert metric.kind == "low rank (1)"

@@ -43,16 +43,17 @@ def fit_metric(v: np.ndarray, gradient: np.ndarray, previous: Metric, work: floa
         x, g = np.where(usable, x, 0), np.where(usable, g, 0)
     if count >= _PLENTY * dimension and dimension <= max_rank(dimension):
         basis = _solve_riccati(x, g)
-        return diagonal.stretched(basis, _widths(x @ basis.mT, g @ basis.mT))
-
-    # Too few points overfit: find directions on some, and measure them on the others.
-    cut = 2 * count // 3
-    basis = _principal_directions(x[..., :cut, :], g[..., :cut, :])
-    x, g = (_centred(y[..., cut:, :] @ basis.mT) for y in (x, g))
-    stretch = _widths(x, g)
-    correlation = np.mean(x * g, axis=-2) / (_rms(x) * _rms(g))
-    size = np.abs(np.log(stretch)) - 2 * np.sqrt(np.abs(1 - correlation**2) / (count - cut))
-    worthwhile = size > np.log(_WORTHWHILE_STRETCH)
+        stretch = _widths(x @ basis.mT, g @ basis.mT)
+        size, worthwhile = np.abs(np.log(stretch)), np.ones(dimension, bool)
+    else:
+        # Too few points overfit: find directions on some, and measure them on the others.
+        cut = 2 * count // 3
+        basis = _principal_directions(x[..., :cut, :], g[..., :cut, :])
+        x, g = (_centred(y[..., cut:, :] @ basis.mT) for y in (x, g))
+        stretch = _widths(x, g)
+        correlation = np.mean(x * g, axis=-2) / (_rms(x) * _rms(g))
+        size = np.abs(np.log(stretch)) - 2 * np.sqrt(np.abs(1 - correlation**2) / (count - cut))
+        worthwhile = size > np.log(_WORTHWHILE_STRETCH)
     if dimension <= DENSE_UP_TO:
         return diagonal.stretched(basis, np.where(worthwhile, stretch, 1))
     kept = np.argsort(-size)[: min(worthwhile.sum(), max_rank(dimension))]
