@@ -43,5 +43,5 @@ def test_plenty_of_points_do_not_make_a_round_posterior_dense():
     v = np.random.default_rng(0).normal(size=(2000, 100))
     v -= 0.9 * v.mean(axis=1, keepdims=True)  # One direction is ten times narrower.
     gradient = -v - 99 * v.mean(axis=1, keepdims=True)
-    metric = fisher.fit_metric(v, gradient, Metric.diagonal(np.zeros(100), np.ones(100)), 100)
+    metric = fisher.fit_metric(v, gradient, Metric.diagonal(np.zeros(100), np.ones(100)), 30)
     assert metric.kind == "low rank (1)"
