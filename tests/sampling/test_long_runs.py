@@ -1,7 +1,6 @@
 """Interrupting, extending, thinning, and keeping within memory."""
 
 import itertools
-import signal
 import warnings
 
 import jax
@@ -27,7 +26,7 @@ def press_ctrl_c(monkeypatch, owner, name, call):
 
     def interrupted(*args):
         if next(calls) == call:
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt  # A real signal is ignored in a background job.
         return original(*args)
 
     monkeypatch.setattr(owner, name, interrupted)
