@@ -137,12 +137,13 @@ class Examination:
             )
 
     def _frozen_chains(self) -> Iterator[Problem]:
-        is_level = np.ptp(self.stats["lp"], axis=1) == 0
-        if self.elements.draws < MIN_DRAWS or not is_level.any():
+        if self.elements.draws < MIN_DRAWS:
             return
         is_parameter = self._is_parameter()
         moves = self.elements.map(lambda x: (x != x[..., :1]).any(axis=-1).T)[:, is_parameter]
-        frozen = ~moves.any(axis=1) & is_level
+        frozen = ~moves.any(axis=1)
+        if not self.parameters:  # A derived quantity may stand still in a chain that moves.
+            frozen &= np.ptp(self.stats["lp"], axis=1) == 0
         # Among many short chains, a few reject every proposal by chance.
         if frozen.any() and (self.elements.draws >= LONG_ENOUGH or frozen.mean() > 0.2):
             which = ", ".join(map(str, np.flatnonzero(frozen)[:8]))
