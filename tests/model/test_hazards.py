@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from pullback.model.hazards import require_indices_in_range, require_unrounded
+from pullback.model.hazards import require_indices_in_range, require_sound
 
 
 def check(log_density, data):
@@ -37,6 +37,6 @@ def test_negative_data_is_suspect_only_as_an_index():
 @pytest.mark.parametrize("spoilt", [[5_000_000_000], 1.7e9 + np.arange(30, 80), 1e40])
 def test_data_that_float32_would_spoil(spoilt):
     fine = {"a": [0.1, 1e6], "b": 0.1, "c": [np.inf, 0.3, 0.1 + 0.2], "d": [True], "e": []}
-    require_unrounded(pb.Model({"x": pb.real()}, data=fine))
+    require_sound(pb.Model({"x": pb.real()}, data=fine))
     with pytest.raises(ValueError, match=r"data\['t'\] does not survive"):
-        require_unrounded(pb.Model({"x": pb.real()}, data=fine | {"t": spoilt}))
+        require_sound(pb.Model({"x": pb.real()}, data=fine | {"t": spoilt}))

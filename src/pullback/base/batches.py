@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import collections
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+
+from pullback.base.jaxprs import Program, rows_per_call, run
+from pullback.base.threads import in_parallel
+
+_MAX_ROWS_PER_CALL = 1024
+_MAX_KEPT = 16
+_COMPILED: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
 
 
 def in_batches(fn: Callable[[np.ndarray], Any], rows: np.ndarray, size: int) -> Any:
@@ -14,3 +22,44 @@ def in_batches(fn: Callable[[np.ndarray], Any], rows: np.ndarray, size: int) -> 
     padded = np.concatenate([rows, np.repeat(rows[:1], -len(rows) % size, axis=0)])
     results = [fn(batch) for batch in np.split(padded, len(padded) // size)]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *results)
+
+
+def map_program(
+    program: Program,
+    key: Hashable,
+    shared: Sequence[Any],
+    rows: Sequence[np.ndarray],
+    *,
+    vectorise: bool = True,
+) -> list[np.ndarray]:
+    """A program's outputs for each of ``rows``, which follow ``shared`` among its arguments.
+
+    It needs little more memory than the result. Programs with an equal ``key`` compile once.
+    """
+    count, size = len(rows[0]), rows_per_call(program, _MAX_ROWS_PER_CALL)
+    dtypes = [aval.dtype for aval in program.in_avals[len(shared) :]]  # type: ignore[union-attr]
+    outputs = [np.empty((count, *x.shape), x.dtype) for x in program.out_avals]  # type: ignore[union-attr]
+    shared = jax.device_put(list(shared))
+
+    def batch(start: int) -> list[np.ndarray]:
+        chosen = np.minimum(np.arange(start, start + size), count - 1)
+        return [np.asarray(x[chosen], dtype) for x, dtype in zip(rows, dtypes, strict=True)]
+
+    def many(shared: list[Any], rows: list[Any]) -> list[Any]:
+        def one(row: list[Any]) -> list[Any]:
+            return run(program, [*shared, *row])
+
+        return jax.vmap(one)(rows) if vectorise else jax.lax.map(one, rows)
+
+    key = key, vectorise, jax.config.jax_default_device
+    compiled = _COMPILED.pop(key, None) or jax.jit(many).lower(shared, batch(0)).compile()
+    _COMPILED[key] = compiled
+    if len(_COMPILED) > _MAX_KEPT:
+        _COMPILED.popitem(last=False)
+
+    def fill(start: int) -> None:
+        for whole, part in zip(outputs, compiled(shared, batch(start)), strict=True):
+            whole[start : start + size] = np.asarray(part)[: count - start]
+
+    in_parallel(fill, range(0, count, size))
+    return outputs

@@ -11,7 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
-from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params, primitives
+from jax.extend.core import JaxprEqn, jaxprs_in_params, primitives
+
+from pullback.base.jaxprs import bind, equations, interpret
 
 Result = TypeVar("Result")
 # By position in a program: an equation's outputs, or what is saved inside a nested ``jit``.
@@ -44,7 +46,7 @@ def _save(program: Any, args: Sequence[Any]) -> tuple[Saved, list[Any]]:
 
     def step(position: int, equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
         if not equation.effects and all(value is not _VARIES for value in inputs):
-            outputs = _bind(equation, inputs)
+            outputs = bind(equation, inputs)
             if _size(equation) >= _COSTLY_FROM:
                 saved[position] = outputs
             return outputs
@@ -55,7 +57,7 @@ def _save(program: Any, args: Sequence[Any]) -> tuple[Saved, list[Any]]:
             saved[position] = inner
         return outputs
 
-    return saved, _interpret(program, args, step)
+    return saved, interpret(program, args, step)
 
 
 def _replay(program: Any, args: Sequence[Any], saved: Saved) -> list[Any]:
@@ -63,32 +65,10 @@ def _replay(program: Any, args: Sequence[Any], saved: Saved) -> list[Any]:
         found = saved.get(position)
         if isinstance(found, dict):
             return _replay(equation.params["jaxpr"], inputs, found)
-        return _bind(equation, inputs) if found is None else found
+        return bind(equation, inputs) if found is None else found
 
-    return _interpret(program, args, step)
-
-
-def _interpret(program: Any, args: Sequence[Any], step: Callable[..., list[Any]]) -> list[Any]:
-    jaxpr = program.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*program.consts, *args], strict=True))
-
-    def read(atoms: Sequence[Any]) -> list[Any]:
-        return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
-
-    for position, equation in enumerate(jaxpr.eqns):
-        outputs = step(position, equation, read(equation.invars))
-        values.update(zip(equation.outvars, outputs, strict=True))
-    return read(jaxpr.outvars)
-
-
-def _bind(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
-    primitive = equation.primitive
-    with equation.ctx.manager:
-        outputs = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
-    return list(outputs) if primitive.multiple_results else [outputs]
+    return interpret(program, args, step)
 
 
 def _size(equation: JaxprEqn) -> int:
-    return 1 + sum(
-        _size(inner) for each in jaxprs_in_params(equation.params) for inner in each.eqns
-    )
+    return 1 + sum(1 for inner in jaxprs_in_params(equation.params) for _ in equations(inner))

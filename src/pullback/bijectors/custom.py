@@ -77,7 +77,7 @@ def bijector(
     trace, x = jax.make_jaxpr(lambda u: jnp.asarray(forward(u)), return_shape=True)(
         jax.ShapeDtypeStruct(free_shape, jnp.result_type(float))
     )
-    elementwise = x.shape == free_shape and is_elementwise(trace.jaxpr, free_shape)
+    elementwise = x.shape == free_shape and is_elementwise(trace, free_shape)
     if log_det is None and not elementwise:
         if free_indices(free_shape, x.shape) is None:
             raise ValueError(

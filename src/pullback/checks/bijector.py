@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from pullback.base.arrays import Numbers, Shape, show
+from pullback.base.closures import Snapshot, snapshot, traced_as
 from pullback.base.precision import working_precision
 from pullback.bijectors import Bijector
 from pullback.bijectors.base import UnclearCoordinatesError
@@ -67,8 +68,12 @@ def check_bijector(bijector: Bijector, *, points: Numbers | None = None) -> Repo
     outline = Outline.of(bijector)
     chosen = None if points is None else checked_points(points, outline.free_shape)
     leaves, structure = jax.tree.flatten(bijector)
-    programs = _programs(structure, tuple(map(np.shape, leaves)), outline.free_shape)
-    return examine("the bijector", programs, jax.device_get(bijector), outline, chosen, bijector)
+    reach = snapshot(jax.tree.map(np.shape, bijector))
+    programs = _programs(structure, tuple(map(np.shape, leaves)), outline.free_shape, reach)
+    with traced_as(reach):
+        return examine(
+            "the bijector", programs, jax.device_get(bijector), outline, chosen, bijector
+        )
 
 
 def examine(
@@ -109,7 +114,9 @@ def examine(
 
 
 @functools.lru_cache(maxsize=8)
-def _programs(structure: Any, leaf_shapes: tuple[Shape, ...], free_shape: Shape) -> Programs:
+def _programs(
+    structure: Any, leaf_shapes: tuple[Shape, ...], free_shape: Shape, reach: Snapshot
+) -> Programs:
     return Programs(lambda bijector: bijector, free_shape)
 
 

@@ -14,7 +14,7 @@ from pullback.base.precision import working_precision
 from pullback.checks.guard import require_right_log_dets
 from pullback.checks.points import checked_points, random_points
 from pullback.checks.report import Finding, Report
-from pullback.model import Model
+from pullback.model import Model, refresh
 
 _SUBJECT = "the log density"
 _SPREADS = (0.05, 0.25, 0.5, 1.0, 1.5)
@@ -39,6 +39,7 @@ def check_log_density(
     """
     if not callable(fn) or not isinstance(model, Model):
         raise TypeError("check_log_density takes a function of one flat vector, then a Model.")
+    refresh(model)
     require_right_log_dets(model)
     with working_precision(), np.errstate(all="ignore"):
         u, names, terms, gradients = _evaluate_model(model, points)

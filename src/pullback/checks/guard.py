@@ -41,8 +41,6 @@ def require_right_log_dets(model: Model) -> None:
     can reach it. Results are remembered. New data are checked again, with nothing compiled, only
     if the map is built by a function, since the data could then change it.
     """
-    if not isinstance(model, Model):
-        raise TypeError(f"model must be a pb.Model, not {model!r}.")
     for suspect in _find_suspects(model):
         key = digest(model) if suspect.needs else ""
         report = suspect.reports.get(key)

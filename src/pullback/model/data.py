@@ -76,6 +76,11 @@ def updated(packed: Any, new: Any, path: str = "data") -> Any:
     return pack(new, path)
 
 
+def entries(data: Any) -> dict[str, Any]:
+    """Each array and static value of unpacked data, by its path, such as ``['y']``."""
+    return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(data)}
+
+
 def missing_values(packed: Any) -> list[str]:
     """The first NaN of each entry that has one, such as ``data['y'][3]``."""
     return [

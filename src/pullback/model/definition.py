@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import graphlib
-from collections.abc import Callable, Mapping
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array
 
+from pullback.base.arrays import as_float
+from pullback.base.closures import Snapshot, traced_as
 from pullback.bijectors import Bijector
 from pullback.distributions import Distribution
 from pullback.model.functions import UserFunction
+from pullback.model.observed import pointwise
+from pullback.model.weights import with_zero_weights
 
 Declaration: TypeAlias = Distribution | Bijector
 
@@ -21,17 +27,39 @@ def bijector_of(declaration: Declaration) -> Bijector:
     return declaration.bijector if isinstance(declaration, Distribution) else declaration
 
 
+class Evaluation(NamedTuple):
+    """A model at one point: natural-scale values, and the scalar terms of its density."""
+
+    values: dict[str, Array]
+    priors: dict[str, Array]
+    jacobians: dict[str, Array]
+    user_terms: dict[str, Array]
+
+    def terms(self) -> dict[str, Array]:
+        return (
+            {f"prior:{name}": term for name, term in self.priors.items()}
+            | self.user_terms
+            | {f"jacobian:{name}": term for name, term in self.jacobians.items()}
+        )
+
+    def log_density(self, jacobian: bool = True) -> Array:
+        jacobians = self.jacobians.values() if jacobian else ()
+        return as_float(sum([*self.priors.values(), *jacobians, *self.user_terms.values()]))
+
+
 @dataclass(frozen=True, eq=False)
 class Definition:
-    """Compared by identity, so models made by ``with_data`` share their compiled programs."""
-
     params: Mapping[str, Declaration | UserFunction]
     order: tuple[str, ...]  # Each parameter comes after those that it depends on.
     log_density: UserFunction | None
+    observed: UserFunction | None
     derived: UserFunction | None
+    # These two are known once it has been traced.
+    snapshot: Snapshot | None = None
+    weighs_log_probs: bool = False
 
     @classmethod
-    def parse(cls, params: Any, log_density: Any, derived: Any) -> Definition:
+    def parse(cls, params: Any, log_density: Any, observed: Any, derived: Any) -> Definition:
         if not isinstance(params, Mapping) or not params:
             raise TypeError("params must be a dict of at least one parameter: {'mu': pb.real()}.")
         for name in params:
@@ -45,14 +73,23 @@ class Definition:
 
         entries = {
             name: UserFunction.inspect(f"params[{name!r}]", entry, params)
-            if callable(entry) and not isinstance(entry, type)
+            if callable(entry) and not isinstance(entry, type) and not hasattr(entry, "log_prob")
             else _checked_declaration(name, entry)
             for name, entry in params.items()
         }
-        order = _dependency_order(entries)
         return cls(
-            entries, order, function("log_density", log_density), function("derived", derived)
+            entries,
+            _dependency_order(entries),
+            function("log_density", log_density),
+            function("observed", observed),
+            function("derived", derived),
         )
+
+    @property
+    def packages(self) -> frozenset[str]:
+        """Where its functions come from. That code is the user's own, even if it is installed."""
+        entries = *self.params.values(), self.log_density, self.observed, self.derived
+        return frozenset().union(*(x.packages for x in entries if isinstance(x, UserFunction)))
 
     def parents(self, name: str) -> list[str]:
         return _parents(self.params[name])
@@ -60,18 +97,65 @@ class Definition:
     def walk(self, data: Any, visit: Callable[[str, Declaration], Array]) -> dict[str, Array]:
         """Natural-scale values: ``visit`` gives each from its declaration, parents first."""
         values: dict[str, Array] = {}
-        for name in self.order:
-            entry = self.params[name]
-            if isinstance(entry, UserFunction):
-                entry = _checked_declaration(name, entry(values, data))
-            values[name] = visit(name, entry)
+        with traced_as(self.snapshot):
+            for name in self.order:
+                entry = self.params[name]
+                if isinstance(entry, UserFunction):
+                    entry = _checked_declaration(name, entry(values, data))
+                values[name] = visit(name, entry)
         return {name: values[name] for name in self.params}
 
+    def evaluate(self, data: Any, part: Callable[[str, Declaration], Array]) -> Evaluation:
+        """``part`` gives each parameter's unconstrained value."""
+        priors: dict[str, Array] = {}
+        jacobians: dict[str, Array] = {}
+
+        def visit(name: str, declaration: Declaration) -> Array:
+            u = part(name, declaration)
+            if isinstance(declaration, Distribution):
+                x, priors[name], jacobians[name] = declaration.pull_back(u)
+            else:
+                x, jacobians[name] = declaration.forward_and_log_det(u)
+            return x
+
+        values = self.walk(data, visit)
+        return Evaluation(values, priors, jacobians, self.user_terms(values, data))
+
     def user_terms(self, values: Mapping[str, Array], data: Any) -> dict[str, Array]:
-        """The named scalars that ``log_density`` returns."""
+        """The named scalars of ``log_density`` and ``observed``."""
+        terms = functools.partial(self._user_terms, values, data)
+        with traced_as(self.snapshot):
+            return dict(with_zero_weights(terms) if self.weighs_log_probs else terms())
+
+    def derived_values(self, values: Mapping[str, Array], data: Any) -> dict[str, Array]:
+        if self.derived is None:
+            return {}
+        with traced_as(self.snapshot):
+            result = self.derived(values, data)
+        found = {}
+        for name, value in _named_arrays(result):
+            if name in self.params or name in found:
+                other = "a parameter" if name in self.params else "there twice"
+                raise ValueError(f"derived returns {name!r}, which is {other}. Rename it.")
+            found[name] = value
+        return found
+
+    def _user_terms(self, values: Mapping[str, Array], data: Any) -> Mapping[str, Array]:
+        terms = OrderedDict(self.log_density_terms(values, data))  # JAX would sort a plain dict.
+        for name, each in pointwise(self.observed, values, data).items() if self.observed else ():
+            if name in terms:
+                raise ValueError(
+                    f"observed and log_density both have a term {name!r}, which would be counted "
+                    "twice. Remove it from log_density, or rename it."
+                )
+            terms[name] = each.sum()
+        return terms
+
+    def log_density_terms(self, values: Mapping[str, Array], data: Any) -> dict[str, Array]:
         if self.log_density is None:
             return {}
-        result = self.log_density(values, data)
+        with traced_as(self.snapshot):
+            result = self.log_density(values, data)
         if not isinstance(result, Mapping):
             return {"log_density": _checked_term("log_density", result)}
         for name in result:
@@ -82,16 +166,22 @@ class Definition:
                 )
         return {k: _checked_term(f"The term {k!r} of log_density", v) for k, v in result.items()}
 
-    def derived_values(self, values: Mapping[str, Array], data: Any) -> dict[str, Array]:
-        if self.derived is None:
-            return {}
-        result = self.derived(values, data)
-        if not isinstance(result, Mapping) or not all(isinstance(name, str) for name in result):
-            raise TypeError("derived must return a dict of named arrays, such as {'gap': a - b}.")
-        for name in result:
-            if name in self.params:
-                raise ValueError(f"derived returns {name!r}, which is a parameter. Rename it.")
-        return {name: jnp.asarray(value) for name, value in result.items()}
+
+def _named_arrays(result: Any, prefix: str = "") -> Iterator[tuple[str, Array]]:
+    """The entries of a nested dict are named ``outer.inner``."""
+    if not isinstance(result, Mapping) or not all(isinstance(name, str) for name in result):
+        raise TypeError("derived must return a dict of named arrays, such as {'gap': a - b}.")
+    for name, value in result.items():
+        if isinstance(value, Mapping):
+            yield from _named_arrays(value, f"{prefix}{name}.")
+            continue
+        try:
+            yield prefix + name, jnp.asarray(value)
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"derived[{prefix + name!r}] is a {type(value).__name__}, which does not make one "
+                "array of numbers. Return a number, an array, or a dict of those."
+            ) from error
 
 
 def _parents(entry: Declaration | UserFunction) -> list[str]:
@@ -112,6 +202,12 @@ def _dependency_order(entries: Mapping[str, Declaration | UserFunction]) -> tupl
 
 
 def _checked_declaration(name: str, entry: object) -> Declaration:
+    if not isinstance(entry, Distribution | type) and hasattr(entry, "log_prob"):
+        raise TypeError(
+            f"params[{name!r}] is a {type(entry).__name__} from another library. Use pullback's "
+            "own distribution, or declare its support, such as pb.positive(), and add its "
+            "log_prob in log_density."
+        )
     if not isinstance(entry, Distribution | Bijector):
         raise TypeError(
             f"params[{name!r}] gives {entry!r}. It must be a distribution such as "

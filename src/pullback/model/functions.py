@@ -44,6 +44,12 @@ class UserFunction:
                 )
         return cls(label, fn, tuple(needs))
 
+    @property
+    def packages(self) -> frozenset[str]:
+        """The installed package that it is part of, unless that only wraps the user's function."""
+        package = str(getattr(self.fn, "__module__", "")).partition(".")[0]
+        return frozenset({package} - {"pullback", "jax", "functools"})
+
     def __call__(self, values: Mapping[str, Any], data: Any) -> Any:
         if data is None and "data" in self.needs:
             raise ValueError(f"{self.label} asks for data, but there is none. Pass data= to Model.")

@@ -1,17 +1,17 @@
-"""Mistakes that JAX lets pass in silence: indices out of range, and numbers rounded on the way."""
+"""Mistakes that JAX lets pass in silence, found in a model's trace before inference begins."""
 
 from __future__ import annotations
 
-import re
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import checkify
 
+from pullback.base.jaxprs import USER, authored
+from pullback.model.broadcasts import require_no_sum_over_pairs
 from pullback.model.cache import per_signature
+from pullback.model.indices import IndexCheck
 from pullback.model.model import Model
 
 
@@ -19,28 +19,19 @@ class _Survey:
     """What one trace of the model shows."""
 
     def __init__(self, model: Model) -> None:
-        structure = jax.tree.structure(model)
+        def everything(model: Model, u: jax.Array) -> Any:
+            point = model.evaluate(u)
+            return point, model.definition.derived_values(point.values, model.data)
 
-        @jax.jit
-        def evaluate(leaves: list[Any], u: jax.Array) -> None:
-            model = jax.tree.unflatten(structure, leaves)
-            model.definition.derived_values(model.evaluate(u).values, model.data)
-
-        example = jax.tree.leaves(model), np.ones(model.dimension)
-        program = str(evaluate.trace(*example).jaxpr)
-        self.calls_python = "pure_callback" in program
-        self.may_mean_it = bool(re.search(r"gather\[[^\]]*(CLIP|FILL_OR_DROP)", program))
-        checked = checkify.checkify(evaluate, checkify.index_checks)
-        self._check = jax.jit(lambda *args: checked(*args)[0])
-        try:
-            self._can_fail = bool(re.search("gather|scatter|dynamic_slice", program)) and bool(
-                jax.tree.leaves(self._check.eval_shape(*example))
-            )
-        except ValueError:  # checkify cannot look inside a while loop that is vmapped.
-            self._can_fail = False
-
-    def bad_index(self, leaves: list[Any], u: np.ndarray) -> str | None:
-        return self._check(leaves, u).get() if self._can_fail else None
+        program = jax.make_jaxpr(everything)(model, np.ones(model.dimension))
+        require_no_sum_over_pairs(program)
+        packages = model.definition.packages
+        self.indices = IndexCheck(program, packages)
+        # A library's callback in a branch is how it raises an error, and computes nothing.
+        self.calls_python = any(
+            equation.primitive.name == "pure_callback" and (author == USER or "cond" not in within)
+            for equation, author, within in authored(program, packages)
+        )
 
 
 _survey = per_signature(_Survey)
@@ -48,30 +39,12 @@ _survey = per_signature(_Survey)
 
 def require_indices_in_range(model: Model, u: np.ndarray) -> None:
     """Raise if the model indexes past the end of an array at ``u``; warn if that may be meant."""
-    survey, leaves = _survey(model), jax.tree.leaves(model)
-    if found := survey.bad_index(leaves, u):
-        message = (
-            f"The model has {found.strip()} Indices start at 0, so subtract 1 from codes that "
-            "start at 1. If you mean to clamp an index, do so with jnp.minimum."
-        )
-        if not survey.may_mean_it:
-            raise IndexError(message)
-        warnings.warn(message, stacklevel=2)
-        return
-    for i, (path, leaf) in enumerate(jax.tree.leaves_with_path(model.packed_data)):
-        if leaf.dtype.kind == "i" and (leaf < 0).any():
-            past_the_end = np.where(leaf < 0, 2**30, leaf)
-            if survey.bad_index([*leaves[:i], past_the_end, *leaves[i + 1 :]], u):
-                warnings.warn(
-                    f"data{jax.tree_util.keystr(path)} is used as an index and has negative "
-                    "values, which count from the end. pandas codes a missing category as -1: "
-                    "drop those rows, or give them a code of their own.",
-                    stacklevel=2,
-                )
+    _survey(model).indices.require_in_range(model.packed_data, u)
 
 
-def require_unrounded(model: Model) -> None:
-    """Raise if the working precision would spoil the data, or the arguments of a callback."""
+def require_sound(model: Model) -> None:
+    """Raise for an accidental broadcast, and for data or arguments that rounding would spoil."""
+    survey = _survey(model)
     if not jax.config.jax_enable_x64:
         for path, leaf in jax.tree.leaves_with_path(model.packed_data):
             if _is_spoilt_in_32_bits(leaf):
@@ -79,7 +52,7 @@ def require_unrounded(model: Model) -> None:
                     f"data{jax.tree_util.keystr(path)} does not survive rounding to 32 bits. "
                     "Centre and rescale it, or use dtype=float64."
                 )
-    elif _survey(model).calls_python and not _x64_on_other_threads():
+    elif survey.calls_python and not _x64_on_other_threads():
         raise ValueError(
             "This model uses jax.pure_callback, which JAX runs on other threads, where it rounds "
             'to float32. Call jax.config.update("jax_enable_x64", True) first, or use '

@@ -3,56 +3,23 @@
 from __future__ import annotations
 
 import functools
-import math
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pullback.base.arrays import Numbers, Shape, as_float, as_numbers, is_known, show
-from pullback.base.precision import working_precision
+from pullback.base.arrays import Numbers, as_float, as_numbers, is_known, show
 from pullback.base.pytree import Immutable, static
 from pullback.bijectors import Bijector
-from pullback.distributions import Distribution
 from pullback.model import data as data_tree
-from pullback.model.definition import Declaration, Definition, bijector_of
-from pullback.model.functions import UserFunction, suggestion
-from pullback.model.observed import ObservedDefinition
+from pullback.model.definition import Declaration, Definition, Evaluation, bijector_of
+from pullback.model.functions import suggestion
+from pullback.model.identity import Identity, Slot, Source, identify
 from pullback.model.prior import draw_from_prior
-
-
-class Slot(NamedTuple):
-    """Where a parameter lies in the flat unconstrained vector."""
-
-    name: str
-    start: int
-    stop: int
-    free_shape: Shape
-    shape: Shape
-    start_scale: float
-
-
-class Evaluation(NamedTuple):
-    """A model at one point: natural-scale values, and the scalar terms of its density."""
-
-    values: dict[str, Array]
-    priors: dict[str, Array]
-    jacobians: dict[str, Array]
-    user_terms: dict[str, Array]
-
-    def terms(self) -> dict[str, Array]:
-        return (
-            {f"prior:{name}": term for name, term in self.priors.items()}
-            | self.user_terms
-            | {f"jacobian:{name}": term for name, term in self.jacobians.items()}
-        )
-
-    def log_density(self, jacobian: bool = True) -> Array:
-        jacobians = self.jacobians.values() if jacobian else ()
-        return as_float(sum([*self.priors.values(), *jacobians, *self.user_terms.values()]))
 
 
 class Model(Immutable):
@@ -72,8 +39,8 @@ class Model(Immutable):
     """
 
     packed_data: Any
-    definition: Definition = static()
-    slots: tuple[Slot, ...] = static()
+    identity: Identity = static()
+    source: Source = static()
 
     def __init__(
         self,
@@ -84,19 +51,9 @@ class Model(Immutable):
         derived: Callable[..., Mapping[str, Any]] | None = None,
         data: Any = None,
     ) -> None:
-        definition = Definition.parse(params, log_density, derived)
-        if observed is not None:
-            function = UserFunction.inspect("observed", observed, params)
-            definition = ObservedDefinition(**vars(definition), observed=function)
-        self._assign(**vars(Model.of(definition, data_tree.pack(data))))
-
-    @staticmethod
-    def of(definition: Definition, packed_data: Any) -> Model:
-        """A model from the parts of others."""
-        slots = _lay_out(definition, packed_data)
-        model = object.__new__(Model)
-        model._assign(packed_data=packed_data, definition=definition, slots=slots)
-        return model
+        definition = Definition.parse(params, log_density, observed, derived)
+        self._assign(packed_data=data_tree.pack(data))
+        self._identify(Source.of(definition))
 
     def __repr__(self) -> str:
         names = (f"{s.name}{list(s.shape) if s.shape else ''}" for s in self.slots)
@@ -105,6 +62,14 @@ class Model(Immutable):
     @property
     def data(self) -> Any:
         return data_tree.unpack(self.packed_data)
+
+    @property
+    def definition(self) -> Definition:
+        return self.identity.definition
+
+    @property
+    def slots(self) -> tuple[Slot, ...]:
+        return self.identity.slots
 
     @property
     def dimension(self) -> int:
@@ -123,20 +88,23 @@ class Model(Immutable):
         Nothing is compiled again while the shapes and the static entries stay the same.
         """
         model = self._with(packed_data=data_tree.updated(self.packed_data, new))
-        if model.signature == self.signature:
-            return model
-        return model._with(slots=_lay_out(self.definition, model.packed_data))
+        if model.signature != self.signature:
+            model._identify(self.source.again())
+        return model
 
     def unconstrained_log_density(self, u: Numbers, jacobian: bool = True) -> Array:
         """The log density at a flat vector, which holds the parameters in declaration order."""
+        self._follow_closures()
         return _log_density(self, as_float(u), jacobian)
 
     def constrain(self, u: Numbers) -> dict[str, Array]:
         """The natural-scale value of each parameter at a flat unconstrained vector."""
+        self._follow_closures()
         return dict(zip(self.definition.params, _constrain(self, as_float(u)), strict=True))
 
     def unconstrain(self, values: Mapping[str, Numbers]) -> Array:
         """The flat unconstrained vector for a natural-scale value of every parameter."""
+        self._follow_closures()
         given = self.checked_values(values, "values")
         missing = [name for name in self.definition.params if name not in given]
         if missing:
@@ -152,13 +120,15 @@ class Model(Immutable):
         The keys are ``"prior:<name>"``, ``"jacobian:<name>"``, and the names that
         ``log_density`` gives its terms (``"log_density"`` if it returns one scalar).
         """
-        return self.evaluate(self.unconstrain(values)).terms()
+        u = self.unconstrain(values)
+        return dict(_terms(self, u))
 
     def sample_prior(self, seed: int, draws: int) -> dict[str, np.ndarray]:
         """Independent draws from the declared priors, as float64 arrays ``(draw, ...)``.
 
         Derived quantities are included. ``log_density`` plays no part, even if it holds a prior.
         """
+        refresh(self)
         return draw_from_prior(self.definition, self.packed_data, seed, draws)
 
     def split(self, u: Array) -> dict[str, Array]:
@@ -178,20 +148,9 @@ class Model(Immutable):
         return jnp.concatenate([jnp.ravel(parts[slot.name]) for slot in self.slots])
 
     def evaluate(self, u: Array) -> Evaluation:
-        """Values and terms at a flat vector. Every density in the library is a sum of these."""
-        parts, data = self.split(u), self.data
-        priors: dict[str, Array] = {}
-        jacobians: dict[str, Array] = {}
-
-        def visit(name: str, declaration: Declaration) -> Array:
-            if isinstance(declaration, Distribution):
-                x, priors[name], jacobians[name] = declaration.pull_back(parts[name])
-            else:
-                x, jacobians[name] = declaration.forward_and_log_det(parts[name])
-            return x
-
-        values = self.definition.walk(data, visit)
-        return Evaluation(values, priors, jacobians, self.definition.user_terms(values, data))
+        """Values and terms at a flat vector."""
+        parts = self.split(u)
+        return self.definition.evaluate(self.data, lambda name, _: parts[name])
 
     def bijectors(self, u: Array) -> dict[str, Bijector]:
         """Each parameter's bijector, given the values that its parents have at ``u``."""
@@ -239,6 +198,22 @@ class Model(Immutable):
                     "Give values on the natural scale, strictly inside any bounds."
                 )
 
+    def _identify(self, source: Source) -> None:
+        self._assign(identity=identify(source, self.packed_data), source=source)
+
+    def _follow_closures(self) -> None:
+        """`refresh`, for calls that are too quick to trace the model unless it may have changed."""
+        source = self.source.again()
+        if source.snapshot != self.source.snapshot or not self.identity.serves(source):
+            self._identify(source)
+
+
+def refresh(model: Model) -> None:
+    """Trace a model as it is now: what its functions read may have changed since it was built."""
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a pb.Model, not {model!r}.")
+    model._identify(model.source.again())
+
 
 # Compiled even for a single call, so that a parameter that overflows to an invalid value gives
 # NaN here exactly as it does in a sampler.
@@ -250,6 +225,11 @@ def _log_density(model: Model, u: Array, jacobian: bool) -> Array:
 @jax.jit
 def _constrain(model: Model, u: Array) -> list[Array]:
     return list(model.evaluate(u).values.values())
+
+
+@jax.jit
+def _terms(model: Model, u: Array) -> Mapping[str, Array]:
+    return OrderedDict(model.evaluate(u).terms())  # JAX would sort a plain dict.
 
 
 _bijectors = jax.jit(Model.bijectors)
@@ -270,30 +250,3 @@ def _fill(model: Model, u: Array, given: Mapping[str, Array]) -> tuple[Array, di
 
     model.definition.walk(model.data, visit)
     return model.join(parts), inside
-
-
-def _lay_out(definition: Definition, packed_data: Any) -> tuple[Slot, ...]:
-    """Trace every user function once, to find the shapes and to fail early on a mistake."""
-    shapes: dict[str, tuple[Shape, Shape, float]] = {}
-
-    def visit(name: str, declaration: Declaration) -> Array:
-        bijector = bijector_of(declaration)
-        shapes[name] = bijector.free_shape, bijector.shape, bijector.start_scale
-        return bijector.forward(jnp.zeros(bijector.free_shape))
-
-    def trace(packed: Any) -> None:
-        data = data_tree.unpack(packed)
-        values = definition.walk(data, visit)
-        definition.user_terms(values, data)
-        definition.derived_values(values, data)
-
-    with working_precision():
-        jax.eval_shape(trace, packed_data)
-    slots, start = [], 0
-    for name in definition.params:
-        stop = start + math.prod(shapes[name][0])
-        slots.append(Slot(name, start, stop, *shapes[name]))
-        start = stop
-    if start == 0:
-        raise ValueError("The parameters have no free elements, so there is nothing to infer.")
-    return tuple(slots)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,24 +10,7 @@ from jax import Array
 
 from pullback.base.arrays import Shape, as_float
 from pullback.distributions import Distribution
-from pullback.model.definition import Definition
 from pullback.model.functions import UserFunction, suggestion
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ObservedDefinition(Definition):
-    observed: UserFunction
-
-    def user_terms(self, values: Mapping[str, Array], data: Any) -> dict[str, Array]:
-        terms = super().user_terms(values, data)
-        for name, each in pointwise(self.observed, values, data).items():
-            if name in terms:
-                raise ValueError(
-                    f"observed and log_density both have a term {name!r}, which would be counted "
-                    "twice. Remove it from log_density, or rename it."
-                )
-            terms[name] = each.sum()
-        return terms
 
 
 def entries(observed: UserFunction, values: Mapping[str, Array], data: Any) -> Mapping[str, Any]:

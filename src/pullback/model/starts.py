@@ -11,7 +11,7 @@ import numpy as np
 
 from pullback.base.arrays import Numbers, as_float, show
 from pullback.model.data import missing_values
-from pullback.model.hazards import require_indices_in_range, require_unrounded
+from pullback.model.hazards import require_indices_in_range, require_sound
 from pullback.model.model import Model
 
 
@@ -49,7 +49,7 @@ def find_starts(
     usable = np.zeros(count, bool)
     if missing_values(model.packed_data):
         raise ValueError(_explain_missing_data(model, rng.uniform(-1, 1, scale.size) * scale))
-    require_unrounded(model)
+    require_sound(model)
     examples = {}
     for radius in _RADII:
         outside: dict[int, Any] = {}

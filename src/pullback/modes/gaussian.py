@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import warnings
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 
 from pullback.base.arrays import Seed, as_count, as_seed, show
 from pullback.base.precision import working_precision
-from pullback.model import Model
+from pullback.model import Model, refresh
 from pullback.model.starts import Init
 from pullback.modes.curvature import axis_steps, differenced_hessian
 from pullback.modes.mode import Mode, as_mode
@@ -93,8 +94,15 @@ class LaplaceFit:
         """Draws on the natural scale, shaped ``(draw, ...)``, derived quantities included."""
         rng = np.random.default_rng(as_seed(seed))
         z = rng.standard_normal((as_count(draws, "draws"), self.mean.size))
+        model = copy.copy(self._model)
+        refresh(model)
+        if model.identity.output_digests != self._model.identity.output_digests:
+            raise ValueError(
+                "The model's functions now read other values than when it was fitted. Call "
+                "pb.laplace again."
+            )
         with working_precision():
-            objective = Objective(self._model, jacobian=True)
+            objective = Objective(model, jacobian=True)
             description = objective.describe_rows(self.mean + z @ self._factor.T)
         return objective.named(description) | description.derived
 
@@ -139,4 +147,5 @@ def laplace(
     if left_out:
         text = f"The Laplace approximation covers one local mode only. {left_out}"
         warnings.warn(text, ConvergenceWarning, stacklevel=2)
-    return LaplaceFit(mode.u, fit.factor @ fit.factor.T, fit.log_mass, mode, fit.factor, model)
+    cov = fit.factor @ fit.factor.T
+    return LaplaceFit(mode.u, cov, fit.log_mass, mode, fit.factor, copy.copy(model))

@@ -9,7 +9,7 @@ import numpy as np
 from pullback.base.arrays import Seed, as_count, as_seed
 from pullback.base.threads import in_parallel
 from pullback.checks import require_right_log_dets
-from pullback.model import Model
+from pullback.model import Model, refresh
 from pullback.model.starts import Init, find_starts
 from pullback.modes.descent import Descent, Point, Stop
 from pullback.modes.objective import Objective
@@ -41,6 +41,7 @@ def require_dimension(model: Model, limit: int, caller: str, instead: str) -> No
 
 
 def objective_of(model: Model, jacobian: bool) -> Objective:
+    refresh(model)
     require_right_log_dets(model)
     return Objective(model, jacobian)
 

@@ -75,11 +75,12 @@ def run_with_checkpoint(
     if state:
         planned = int(state.continuation["planned"])
         continuation.restore(run.warmup, run.recording, state, planned)
-        _refuse(file, continuation.difference(run.chains, state))
+        stored = file.fit()
+        _refuse(file, continuation.difference(run.chains, stored))
         if not state.is_incomplete:
-            return file.fit()
-        for first, block in file.blocks(state):
-            run.recording.put(first, block)
+            return stored
+        run.recording.put(0, stored)
+        del stored
         writer.saved = run.recording.start, run.recording.progress.done
     else:
         run.chains.journal = writer

@@ -9,10 +9,9 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
-from pullback.base.digests import digest
+from pullback import provenance
 from pullback.model import Model
 from pullback.results import Fit
 from pullback.sampling.chains import Chains
@@ -31,7 +30,7 @@ def capture(warmup: ResponsiveWarmup, recording: Recording) -> dict[str, np.ndar
     chains, model = warmup.chains, warmup.chains.target.model
     arrays = {
         "layout": layout(model),
-        "data": data_digest(model),
+        **chains.target.provenance,
         "keys": chains.keys,
         "start": recording.start,
         "planned": recording.planned,
@@ -50,7 +49,7 @@ def capture(warmup: ResponsiveWarmup, recording: Recording) -> dict[str, np.ndar
 def state_of(fit: Any, label: str) -> Mapping[str, np.ndarray]:
     if not isinstance(fit, Fit):
         raise TypeError(f"{label} must be a fit from pb.sample, not {fit!r}.")
-    if not fit.continuation:
+    if "latest" not in fit.continuation:
         raise ValueError(f"{label} holds no sampler state. Only a fit from pb.sample does.")
     return fit.continuation
 
@@ -59,11 +58,6 @@ def layout(model: Model) -> str:
     """Each parameter's name and free shape, and whether the sampler standardises it."""
     standardised = programs_for(model).standardised
     return json.dumps([[s.name, s.free_shape, s.name in standardised] for s in model.slots])
-
-
-def data_digest(model: Model) -> str:
-    entries = jax.tree.leaves_with_path(model.data)
-    return digest(sorted((jax.tree_util.keystr(path), leaf) for path, leaf in entries))
 
 
 def adopt_tuning(warmup: ResponsiveWarmup, earlier: Fit, keep_starts: bool) -> None:
@@ -100,8 +94,12 @@ def restore(warmup: ResponsiveWarmup, recording: Recording, fit: Fit, planned: i
 
 
 def difference(chains: Chains, fit: Fit) -> str | None:
-    """How the model of restored chains differs from that of ``fit``, at its last draws."""
+    """How the model of restored chains differs from that of ``fit``."""
     target, stored = chains.target, fit.continuation
+    record = provenance.Record.in_fit(fit)
+    if record and (known := record.code_difference(provenance.Record.of(target.model), fit.draws)):
+        return known
+    # The code of a callback, or under other software, can be judged only by what it gives.
     # Another machine rounds differently. A change smaller than this moves no estimate.
     eps = np.finfo(target.dtype).eps
     last = _last_positions(chains, stored)[:_MOST_COMPARED]
@@ -114,15 +112,11 @@ def difference(chains: Chains, fit: Fit) -> str | None:
     share = target.placement.shares[0]
     block = np.repeat(stored["latest"][:, None], target.capacity, axis=1)
     args = target.place("constrain", share, chains.coordinates(), block)
-    values = target.constrain(0, args[0], args[1], slice(1), tuple(fit.draws))
+    values = target.constrain(0, args[0], args[1], slice(0, 1), tuple(fit.draws))
     for (name, draws), value in zip(fit.draws.items(), values, strict=False):
-        kept = draws[share.rows, -1:]
-        size = np.abs(kept[np.isfinite(kept)]).max(initial=0)
-        if value.shape != kept.shape or not np.allclose(
-            value, kept, rtol=0, atol=eps**0.25 * size, equal_nan=True
-        ):
+        if not provenance.agree(value, draws[share.rows, -1:], fit):
             return f"it gives other values of {name!r}"
-    return None
+    return provenance.output_difference(target.model, fit)
 
 
 def _last_positions(chains: Chains, stored: Mapping[str, np.ndarray]) -> np.ndarray:

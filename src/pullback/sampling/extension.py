@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
+from pullback import provenance
 from pullback.base.arrays import as_count
 from pullback.base.precision import working_precision
 from pullback.checks import require_right_log_dets
-from pullback.model import Model
-from pullback.model.hazards import require_unrounded
+from pullback.model import Model, refresh
+from pullback.model.hazards import require_sound
 from pullback.results import Fit
 from pullback.sampling import continuation
 from pullback.sampling.chains import Chains
 from pullback.sampling.kernels import State
 from pullback.sampling.memory import require_room
-from pullback.sampling.programs import programs_for
 from pullback.sampling.progress import progress_bar
 from pullback.sampling.run import Run
 from pullback.sampling.settings import Settings, as_ess
@@ -40,6 +40,7 @@ def extend(
         until_ess: Then go on until every parameter has this ESS, as in `sample`.
         progress: As in `sample`.
     """
+    refresh(model)
     require_right_log_dets(model)
     stored = continuation.state_of(fit, "fit")
     chains, done = fit.stats["lp"].shape
@@ -62,12 +63,12 @@ def extend(
         until_ess=as_ess(until_ess),
     )
     with working_precision(settings.dtype), progress_bar(progress) as bar:
-        outputs = programs_for(model).outputs
+        outputs = model.identity.outputs
         if stored["layout"] != continuation.layout(model) or not set(fit.draws) <= set(outputs):
             raise _other_model("its parameters or derived quantities differ")
-        if stored["data"] != continuation.data_digest(model):
+        if stored["data"] != provenance.data_digest(model):
             raise _other_model("its data differ")
-        require_unrounded(model)
+        require_sound(model)
         require_room(model, settings, total + done)
         rng, state = np.random.default_rng(fit.seed), State(*(stored[k] for k in State._fields))
         run = Run(Chains(Target(model, settings), state, rng, bar), settings, rng)

@@ -180,6 +180,16 @@ def position(
     ``nudge`` moves each hierarchical ``u`` behind its own prior's back, so the gradient in it is
     that of the rest of the density.
     """
+    point = prior_position(model, conditioning, v, nudge)
+    total = sum(model.definition.user_terms(point.values, model.data).values(), point.log_density)
+    # A chain would accept +inf and never leave it. NaN is rejected, and counts as a divergence.
+    return point._replace(log_density=total + jnp.where(total == jnp.inf, jnp.nan, 0))
+
+
+def prior_position(
+    model: Model, conditioning: Conditioning, v: Array, nudge: Array | None = None
+) -> Position:
+    """`position`, with the density of the declared priors alone."""
     parts, data = model.split(v), model.data
     terms, log_dets = [], [jnp.zeros((), v.dtype)]
 
@@ -204,10 +214,7 @@ def position(
         return x
 
     values = model.definition.walk(data, visit)
-    total = jnp.asarray(sum([*terms, *model.definition.user_terms(values, data).values()]))
-    # A chain would accept +inf and never leave it. NaN is rejected, and counts as a divergence.
-    total += jnp.where(total == jnp.inf, jnp.nan, 0)
-    return Position(model.join(parts), values, total, jnp.asarray(sum(log_dets)))
+    return Position(model.join(parts), values, jnp.asarray(sum(terms)), jnp.asarray(sum(log_dets)))
 
 
 def standardise(model: Model, conditioning: Conditioning, u: Array) -> Array:

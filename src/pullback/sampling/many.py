@@ -14,7 +14,7 @@ from jax.typing import DTypeLike
 from pullback.base.arrays import Seed
 from pullback.base.precision import working_precision
 from pullback.checks import require_right_log_dets
-from pullback.model import Model
+from pullback.model import Model, refresh
 from pullback.model.starts import Init
 from pullback.results import Fit, Fits, Problem, SamplingWarning
 from pullback.results.fits import listed, store_row
@@ -51,6 +51,7 @@ def sample_many(
         reduce: Turns a `Fit` into a dict of numbers or arrays. These are kept in ``.reduced``, as
             floats, and the draws are dropped, so memory does not grow with their number.
     """
+    refresh(model)
     require_right_log_dets(model)
     if chains is None and not isinstance(init, list | tuple):
         chains = 4

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -15,10 +16,17 @@ from jax.sharding import Mesh, PartitionSpec
 
 from pullback.base.arrays import Numbers
 from pullback.base.hoisting import hoist_constants
+from pullback.base.jaxprs import equations, rows_per_call
 from pullback.model import Model
 from pullback.model.cache import per_signature
 from pullback.model.functions import suggestion
-from pullback.sampling.hierarchy import Conditioning, classify, position, standardise
+from pullback.sampling.hierarchy import (
+    Conditioning,
+    classify,
+    position,
+    prior_position,
+    standardise,
+)
 from pullback.sampling.kernels import KERNELS, Controls, Own, Report, State, noise_for
 from pullback.sampling.metric import Dense, LowRank
 
@@ -29,6 +37,8 @@ _ACCUMULATED = ("n_steps", "diverging", "near_misses")
 _GAIN_HALF_LIFE = 8
 # On a small model, random numbers drawn for one transition at a time cost more than it does.
 _MOST_DRAWN_AHEAD, _MOST_VALUES_AHEAD = 16, 2**10
+_MOST_CONSTRAINED = 32  # Draws of a chain, in one vectorised step.
+_OF_ANY_COST = {"while", "scan", "pure_callback"}
 # Level 1 compiles a quarter faster and runs as fast. Wide vectors speed up exp and log.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
 
@@ -191,18 +201,40 @@ def _inspect(
 
 
 def _constrain(
-    model: Model, coordinates: Coordinates, rows: Array, *, names: tuple[str, ...]
+    model: Model, coordinates: Coordinates, rows: Array, bounds: Array, *, names: tuple[str, ...]
 ) -> tuple[list[Array], Array]:
-    """The named parameters and derived quantities, and the log-det of ``u`` in ``v``."""
+    """The named values, and the log-det of ``u`` in ``v``, for the draws within ``bounds``.
 
+    They are taken a few at a time, since a derived scalar may pass through very large arrays. A
+    draw keeps its place in its group, so the bounds do not change its rounding.
+    """
+
+    @jax.jit  # So that it is traced once.
     def at(z: Array) -> tuple[list[Array], Array]:
-        point = position(model, coordinates.conditioning, coordinates.metric(z))
+        point = prior_position(model, coordinates.conditioning, coordinates.metric(z))
         values = point.values
         if not set(names) <= set(values):
             values = values | model.definition.derived_values(values, model.data)
         return [values[name] for name in names], point.log_det
 
-    return jax.vmap(jax.vmap(at))(Draws.unpack(rows).z)
+    z = Draws.unpack(rows).z
+    chains, capacity, _ = z.shape
+    program, shapes = jax.make_jaxpr(at, return_shape=True)(z[0, 0])
+    together = rows_per_call(program, chains * _MOST_CONSTRAINED)
+    # Part of a group may be wasted, which is cheap only if the arrays' sizes show the whole cost.
+    is_plain = not any(each.primitive.name in _OF_ANY_COST for each in equations(program))
+    size = math.gcd(capacity, 2 ** (together // chains).bit_length() // 2 or 1) if is_plain else 1
+
+    def group(i: Array, outputs: Any) -> Any:
+        part = jax.lax.dynamic_slice_in_dim(z, i * size, size, axis=1)
+        found = jax.lax.map(jax.vmap(at), part, batch_size=min(chains, together))
+        update = functools.partial(
+            jax.lax.dynamic_update_slice_in_dim, start_index=i * size, axis=1
+        )
+        return jax.tree.map(update, outputs, found)
+
+    blank = jax.tree.map(lambda x: jnp.zeros((chains, capacity, *x.shape), x.dtype), shapes)
+    return jax.lax.fori_loop(bounds[0] // size, (bounds[1] + size - 1) // size, group, blank)
 
 
 def _on_leaves(program: Callable[..., Any], structure: Any) -> Callable[..., Any]:
@@ -218,7 +250,7 @@ def _on_leaves(program: Callable[..., Any], structure: Any) -> Callable[..., Any
 # For each argument after the model, whether it has a row for each chain and for each data set.
 _PROGRAMS: dict[str, tuple[Callable[..., Any], str, str]] = {
     "advance": (_advance, "--xx-", "xxxx-"),
-    "constrain": (_constrain, "-x", "xx"),
+    "constrain": (_constrain, "-x-", "xx-"),
     "inspect": (_inspect, "----", "xxx-"),
 }
 
@@ -233,7 +265,6 @@ class Programs:
 
     def __init__(self, model: Model) -> None:
         self.standardised, self.without_prior = classify(model)
-        self.outputs = _output_shapes(model)
         self.build = functools.partial(_build, jax.tree.structure(model))
         # Both by all else that sets a program's shapes and devices.
         self.compiled: dict[tuple[Any, ...], Future[Any]] = {}
@@ -255,24 +286,12 @@ def _build(
     return jax.jit(program, compiler_options=_CPU_OPTIONS if on_cpu else None)
 
 
-def _output_shapes(model: Model) -> dict[str, jax.ShapeDtypeStruct]:
-    shapes = {}
-
-    def trace(model: Model) -> None:
-        values = {slot.name: jnp.zeros(slot.shape) for slot in model.slots}
-        for name, x in (values | model.definition.derived_values(values, model.data)).items():
-            shapes[name] = jax.ShapeDtypeStruct(x.shape, x.dtype)
-
-    jax.eval_shape(trace, model)
-    return shapes
-
-
 programs_for = per_signature(Programs)
 
 
 def kept_outputs(model: Model, keep: Collection[str] | None) -> dict[str, jax.ShapeDtypeStruct]:
     """The shape of one draw of each name that is recorded."""
-    outputs = programs_for(model).outputs
+    outputs = model.identity.outputs
     for name in keep or ():
         if name not in outputs:
             raise ValueError(

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from pullback.base.arrays import Seed
 from pullback.base.precision import working_precision
 from pullback.checks import require_right_log_dets
-from pullback.model import Model
+from pullback.model import Model, refresh
 from pullback.model.starts import Init
 from pullback.results import Fit, SamplingWarning
 from pullback.sampling import continuation
@@ -63,6 +63,7 @@ def sample(
         tuning: An earlier fit of this model, perhaps to other data. Its tuning replaces warm-up
             if a short trial shows that it suits.
     """
+    refresh(model)
     require_right_log_dets(model)
     settings = Settings.resolve(
         seed, chains, draws, warmup, method, dtype, init, thin, keep, until_ess

@@ -12,12 +12,19 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from pullback import provenance
 from pullback.model import Model
 from pullback.sampling.hierarchy import Conditioning
 from pullback.sampling.kernels import Controls, Report
 from pullback.sampling.metric import Metric
 from pullback.sampling.placement import Placement, Share, platform
-from pullback.sampling.programs import Coordinates, Inspection, programs_for, split_arguments
+from pullback.sampling.programs import (
+    Coordinates,
+    Inspection,
+    kept_outputs,
+    programs_for,
+    split_arguments,
+)
 from pullback.sampling.settings import Settings
 
 # Limits on what one call returns: small enough for the cache, large enough to hide its overhead.
@@ -54,9 +61,11 @@ class Target:
         self.placement = Placement(len(datasets) or settings.chains, self.dtype)
         self._on_cpu = platform() == "cpu"
         self._width = settings.chains if datasets else self.placement.width
-        values = self.placement.width * (settings.chains if datasets else 1) * model.dimension
-        rows = _MOST_ROWS if values <= _FEW_VALUES else min(_MOST_ROWS, _USUAL_ROWS)
-        self.capacity = max(1, min(rows, _MOST_VALUES // values))
+        in_a_share = self.placement.width * (settings.chains if datasets else 1)
+        rows = _MOST_ROWS if in_a_share * model.dimension <= _FEW_VALUES else _USUAL_ROWS
+        kept = sum(x.size for x in kept_outputs(model, settings.keep).values())
+        values = in_a_share * max(model.dimension, kept)
+        self.capacity = max(1, min(rows, _MOST_ROWS, _MOST_VALUES // values))
         self._blocks = max(1, min(self.capacity, _MOST_INSPECTED // self._width))
 
         self._shared = jax.tree.leaves(model)
@@ -65,7 +74,13 @@ class Target:
         has_matrix = any(x.ndim > 1 and x.size > _LARGE_MATRIX for x in self._shared)
         in_turn = self._on_cpu and not datasets and self._width <= _MOST_IN_TURN and not has_matrix
         self.layout = {"capacity": self.capacity, "in_turn": in_turn}
-        self.key = self.placement.key, self.leading, self._width, *self.layout.values()
+        self.key = (
+            self.placement.key,
+            self.leading,
+            self._width,
+            frozenset(varying),
+            *self.layout.values(),
+        )
         # Costs are judged by size and never by the clock, which would change the draws.
         size = model.dimension + sum(x.size for x in self._shared)
         self.is_tiny = in_turn and size <= _TINY
@@ -77,6 +92,12 @@ class Target:
             if path[0].key in varying:
                 self._shared[i] = None
                 self._own[i] = np.stack([jax.tree.leaves(each)[i] for each in datasets])
+
+    @functools.cached_property
+    def provenance(self) -> dict[str, np.ndarray]:
+        """What a fit stores of the model and its data."""
+        record = provenance.Record.of(self.model)
+        return {"model": record.as_array(), "data": np.asarray(provenance.data_digest(self.model))}
 
     @functools.cached_property
     def _data(self) -> list[tuple[Any, Any]]:
@@ -107,9 +128,10 @@ class Target:
             blank(*chains, row + dimension),
             blank(5, dtype=np.uint32),
         )
+        bounds = blank(2, dtype=np.uint32)
         for name, args, own in (
             ("advance", advance, options),
-            ("constrain", [blank(*chains, self.capacity, row)], {"names": names}),
+            ("constrain", (blank(*chains, self.capacity, row), bounds), {"names": names}),
         ):
             placed = *self._data[0], *self.place(name, share, coordinates, *args)
             # A model that cannot be traced fails again when it is used, where that is explained.
@@ -125,7 +147,8 @@ class Target:
         self, index: int, coordinates: Any, block: Any, part: slice, names: tuple[str, ...]
     ) -> list[np.ndarray]:
         """The named values, then the log-det, for some draws of a block on one share's device."""
-        values, log_det = self.call("constrain", index, coordinates, block, names=names)
+        bounds = self.placement.shares[index].place(np.uint32([part.start, part.stop]), False)
+        values, log_det = self.call("constrain", index, coordinates, block, bounds, names=names)
         used = *[slice(None)] * (1 + len(self.leading)), part
         return [self.placement.shares[index].fetch(x)[used] for x in (*values, log_det)]
 

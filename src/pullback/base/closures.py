@@ -1,0 +1,171 @@
+"""What a function can read besides its arguments, and keeping JAX's caches in step with that.
+
+JAX remembers the trace of a jitted function, or of a loop's body, by the function alone. So it goes
+on using the old value of a global or a closure that has changed. A snapshot of those values shows
+such a change without tracing, and joins the key of JAX's caches while a user's code is traced.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import functools
+import hashlib
+import os
+import re
+import sys
+import sysconfig
+import types
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from pullback.base.arrays import is_key
+
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\](\w+)")
+_HOMES = {
+    "pullback": os.path.dirname(os.path.dirname(__file__)),
+    "jax": os.path.dirname(jax.__file__),
+}
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib"), "<frozen"
+
+
+class Snapshot(NamedTuple):
+    contents: bytes  # Equal for the same code over equal values.
+    # JAX refers to a NumPy array and does not copy it, so a trace is tied to these very arrays.
+    addresses: tuple[int, ...]
+    libraries: frozenset[str]
+
+
+# ``with traced_as(snapshot):`` reuses only the traces that were made under an equal snapshot.
+traced_as = jax.make_user_context(None)
+
+
+@functools.cache
+def package_of(filename: str) -> str | None:
+    """The library that a source file is part of, or None for the user's own code."""
+    for package, home in _HOMES.items():
+        if filename.startswith(home + os.sep):
+            return package
+    if installed := _INSTALLED.match(filename):
+        return installed[1]
+    return "python" if filename.startswith(_STANDARD_LIBRARY) else None
+
+
+def snapshot(root: object, own_packages: Collection[str] = ()) -> Snapshot:
+    """Of the code and values within reach of ``root``. Libraries are taken to hold no state."""
+    state, addresses, libraries = hashlib.sha256(), [], set()
+    seen: dict[int, tuple[int, object]] = {}  # Holding each object keeps its id from being reused.
+
+    def is_library(module: object) -> bool:
+        name = getattr(module, "__name__", "")
+        built_in = "<frozen" if name in sys.builtin_module_names else ""
+        package = package_of(getattr(module, "__file__", None) or built_in)
+        if package is None or package in own_packages:
+            return False
+        libraries.add(name.partition(".")[0])
+        return True
+
+    def parts(x: Any) -> Iterable[Any]:
+        if type(x) in (tuple, list, set, frozenset):
+            return [repr(x)] if _ATOMS.issuperset(map(type, x)) else [len(x), *x]
+        if type(x) is dict:
+            return [len(x), *x, *x.values()]
+        if isinstance(x, jax.core.Tracer):
+            return [id(x)]
+        if isinstance(x, np.ndarray | jax.Array):
+            array = np.asarray(jax.random.key_data(x) if is_key(x) else x)
+            if array.dtype.hasobject:
+                return [array.shape, array.ravel().tolist()]
+            if isinstance(x, np.ndarray):
+                addresses.append(array.ctypes.data)
+            state.update(array.ravel().view(np.uint8))
+            return [array.shape, array.dtype.str, getattr(x, "__dict__", None)]
+        if isinstance(x, types.ModuleType):
+            is_library(x)
+            return [x.__name__]
+        if isinstance(x, types.CodeType):
+            return [x.co_code, x.co_consts, x.co_names, x.co_varnames, x.co_freevars]
+        home = sys.modules.get(getattr(x, "__module__", None) or "")
+        name = getattr(x, "__qualname__", None) or getattr(x, "__name__", "")
+        if (isinstance(x, type) or getattr(home, name, None) is x) and is_library(home):
+            return [x.__module__, name]
+        if isinstance(x, type):
+            return [name, x.__bases__, {k: v for k, v in vars(x).items() if _is_read(k, v)}]
+        if isinstance(x, types.FunctionType):
+            package = package_of(x.__code__.co_filename)
+            reads = package is None or package in own_packages
+            return _function_parts(x, reads, is_library)
+        return _object_parts(x)
+
+    waiting = [root]
+    while waiting:
+        x = waiting.pop()
+        if type(x) in _ATOMS:
+            state.update(f"{x!r};".encode())
+        elif id(x) in seen:
+            state.update(b"@%d;" % seen[id(x)][0])
+        else:
+            seen[id(x)] = len(seen), x
+            state.update(type(x).__name__.encode())
+            try:
+                waiting += parts(x)
+            except Exception:  # Such as a lock or an open file, which is known by its identity.
+                waiting.append(id(x))
+    return Snapshot(state.digest(), tuple(addresses), frozenset(libraries))
+
+
+def _function_parts(
+    fn: types.FunctionType, is_own: bool, is_library: Callable[[object], bool]
+) -> list[Any]:
+    found: list[Any] = [fn.__defaults__, fn.__kwdefaults__, vars(fn)]
+    for cell in fn.__closure__ or ():
+        with contextlib.suppress(ValueError):  # It has no value yet.
+            found.append(cell.cell_contents)
+    if not is_own:
+        return [fn.__code__.co_filename, fn.__code__.co_firstlineno, *found]
+    lookups = _lookups(fn.__code__)
+    found += [fn.__globals__.get(name) for kind, name in lookups if kind == "LOAD_GLOBAL"]
+    found += [sys.modules.get(name) for kind, name in lookups if kind == "IMPORT_NAME"]
+    modules: list[types.ModuleType] = []
+    for x in found:  # The list grows, to follow settings.prior.scale through the user's modules.
+        if isinstance(x, types.ModuleType) and x not in modules and not is_library(x):
+            modules.append(x)
+            found += [vars(x).get(name) for _, name in lookups]
+    return [fn.__code__, *found]
+
+
+@functools.lru_cache(maxsize=1024)
+def _lookups(code: types.CodeType) -> tuple[tuple[str, str], ...]:
+    """Each instruction that takes a global, a module or an attribute, with that one's name."""
+    found = [
+        (op.opname, op.argval) for op in dis.get_instructions(code) if op.opcode in dis.hasname
+    ]
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            found += _lookups(constant)
+    return tuple(dict.fromkeys(found))
+
+
+def _is_read(name: str, value: object) -> bool:
+    """Whether an attribute of a class is more than Python's own bookkeeping."""
+    return callable(value) or not name.startswith(("__", "_abc_"))
+
+
+def _object_parts(x: Any) -> list[Any]:
+    if isinstance(x, property):
+        return [x.fget]
+    if isinstance(x, types.MethodType):
+        return [x.__func__, x.__self__]
+    if isinstance(x, types.MappingProxyType):
+        return [dict(x)]
+    if hasattr(x, "__wrapped__"):  # As from jax.jit, whose state includes its caches.
+        return [x.__wrapped__, getattr(x, "__dict__", None)]
+    # How the copy module takes an object apart.
+    reduced = x.__reduce_ex__(4)
+    if isinstance(reduced, str):
+        return [reduced]
+    return [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]
