@@ -159,3 +159,69 @@ def test_a_likelihood_that_is_not_pointwise_is_refused(function, message):
 def test_mistakes_are_named(call, message):
     with pytest.raises((TypeError, ValueError, IndexError), match=message):
         call()
+
+
+X = np.array([-1.0, 0.0, 2.0])
+HYPER = {"b": pb.Normal(0, 1), "tau": pb.HalfNormal(1)}
+POINT = {"b": 2.0, "tau": 0.1, "eta": X, "theta": X}
+
+
+def through_prior(params, log_density=None, **data):
+    return pb.Model(
+        HYPER | params,
+        log_density,
+        observed=lambda theta: {"y": pb.Normal(theta, 1)},
+        data={"x": X, "y": X} | data,
+    )
+
+
+def regression(b, tau, data):
+    return pb.Normal(b * data["x"] + jnp.zeros(3), tau)
+
+
+@pytest.mark.parametrize(
+    ("model", "new"),
+    [
+        (through_prior({"theta": regression}), X + 1),
+        (through_prior({"theta": regression}), [1.0]),
+        (through_prior({"theta": regression}, x=1.0), 2.0),
+        (through_prior({"theta": regression}, x=1), 2),
+        (through_prior({"eta": regression, "theta": lambda eta: pb.Normal(eta, 1)}), X + 1),
+        (
+            through_prior(
+                {"theta": pb.real(3)},
+                lambda b, tau, theta, data: regression(b, tau, data).log_prob(theta).sum(),
+            ),
+            X + 1,
+        ),
+    ],
+)
+def test_new_values_of_a_covariate_in_a_prior_are_refused(model, new):
+    for call in (pb.predict, pb.log_likelihood):
+        with pytest.raises(ValueError, match=r"data\['x'\] .* enters through the prior of '.*eta'"):
+            call(model, POINT, data={"x": new})
+    same = pb.log_likelihood(model, POINT, data={"x": model.data["x"], "y": X + 1})
+    np.testing.assert_allclose(same["y"], stats.norm.logpdf(1))
+
+
+def test_the_cure_for_a_covariate_in_a_prior_works():
+    model, data = through_prior({"theta": regression}), {"x": X + 1}
+    draws = {name: np.repeat([x], 2000, axis=0) for name, x in POINT.items()}
+    new = pb.predict(
+        model, draws, lambda b, tau, data: {"theta": regression(b, tau, data)}, data=data, seed=1
+    )
+    y = pb.predict(model.with_data(data), draws | new, seed=2)["y"]
+    assert_independent_standard_normal((y - 2 * (X + 1)) / np.hypot(1, 0.1))
+
+
+def test_a_prior_may_take_its_scale_from_the_data():
+    model = pb.Model(
+        {
+            "b": lambda data: pb.Normal(0, 1 / data["x"].std()),
+            "tau": lambda data: pb.HalfNormal(data["y"].std()),
+        },
+        observed=lambda b, tau, data: {"y": pb.Normal(b * data["x"], tau)},
+        data={"x": X, "y": X},
+    )
+    y = pb.predict(model, POINT, data={"x": [5.0, 6.0], "y": [0.0, 0.0]}, seed=1)["y"]
+    np.testing.assert_allclose(y, [10, 12], atol=0.5)

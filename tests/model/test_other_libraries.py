@@ -1,0 +1,52 @@
+"""Models that call other JAX libraries."""
+
+import diffrax
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+import pullback as pb
+from pullback.model.hazards import require_indices_in_range, require_sound
+from tests.sampling.assertions import assert_moments
+
+TIMES = np.arange(1.0, 6.0)
+Y = np.exp(-0.5 * TIMES)
+
+
+def decay(jit=lambda fn: fn):
+    def observed(k, data):
+        solution = diffrax.diffeqsolve(
+            diffrax.ODETerm(lambda t, y, args: -k * y),
+            diffrax.Tsit5(),
+            t0=0.0,
+            t1=5.0,
+            dt0=0.1,
+            y0=1.0,
+            saveat=diffrax.SaveAt(ts=TIMES),
+            stepsize_controller=diffrax.PIDController(rtol=1e-7, atol=1e-7),
+        )
+        return {"y": pb.Normal(solution.ys[data["time"]], 0.05)}
+
+    data = {"y": Y, "time": np.arange(5)}
+    return pb.Model({"k": pb.LogNormal(0, 1)}, observed=jit(observed), data=data)
+
+
+def test_an_ode_by_diffrax_is_sampled_rightly():
+    k = np.linspace(0.2, 1.2, 2001)
+    weights = stats.lognorm.pdf(k, 1) * stats.norm.pdf(Y, np.exp(-k[:, None] * TIMES), 0.05).prod(1)
+    mean = np.average(k, weights=weights)
+    model = decay()
+    fit = pb.sample(model, seed=1)
+    assert_moments(fit.draws["k"], mean, np.average((k - mean) ** 2, weights=weights) ** 0.5)
+    expected = stats.norm.logpdf(Y, np.exp(-fit.draws["k"][..., None] * TIMES), 0.05)
+    np.testing.assert_allclose(pb.log_likelihood(decay(), fit)["y"], expected, atol=1e-3)
+    assert decay().signature == model.signature
+
+
+def test_the_users_own_index_is_still_checked_beside_a_solver(x64):
+    model = decay(jax.jit)
+    require_sound(model)
+    require_indices_in_range(model, np.zeros(1))
+    with pytest.raises(IndexError, match="index 5 is out of bounds"):
+        require_indices_in_range(model.with_data({"time": np.arange(1, 6)}), np.zeros(1))
