@@ -67,6 +67,24 @@ def test_the_tree_shares_the_draws_and_carries_the_problems():
     assert int(tree.posterior.attrs["seed"]) == 2**64 - 1
 
 
+def test_arviz_summarises_booleans_in_every_group():
+    up = FIT.draws["up"]
+    tree = FIT.to_arviz(
+        posterior_predictive={"y": up},
+        observed_data={"y": True},
+        prior={"up": up.ravel()},
+        prior_predictive={"y": up.ravel()},
+    )
+    assert tree.sample_stats["diverging"].dtype == bool
+    assert tree.observed_data["y"].dtype.kind == "i"
+    assert np.shares_memory(tree.posterior["up"].values, up)
+    tree = az.from_datatree(tree) if az.__version__.startswith("0.") else tree
+    for group in ("posterior", "posterior_predictive", "prior", "prior_predictive"):
+        name = "y" if group.endswith("predictive") else "up"
+        row = az.summary(tree, var_names=[name], group=group, round_to="none").loc[name]
+        assert (row["mean"], row["sd"]) == pytest.approx((up.mean(), up.std(ddof=1)))
+
+
 def test_names_that_xarray_reserves_lose_no_draws():
     names = ["a/b", "a_b", "chain", "chain_", "school"]
     fit = fit_of({name: EFFECTS + i for i, name in enumerate(names)})

@@ -56,7 +56,7 @@ def to_datatree(
 def _arrays(group: str, entries: Any, sample_shape: tuple[int, ...]) -> dict[str, np.ndarray]:
     if not hasattr(entries, "items"):
         raise TypeError(f"{group} must be a dict of named arrays, not {type(entries).__name__}.")
-    arrays = {name: np.asarray(value) for name, value in entries.items()}
+    arrays = {name: _as_numbers(np.asarray(value)) for name, value in entries.items()}
     if group in _PRIOR_GROUPS:
         return {name: x[None] for name, x in arrays.items()}
     for name, x in arrays.items():
@@ -66,6 +66,11 @@ def _arrays(group: str, entries: Any, sample_shape: tuple[int, ...]) -> dict[str
                 f"and draws, {sample_shape}."
             )
     return arrays
+
+
+def _as_numbers(x: np.ndarray) -> np.ndarray:
+    """Booleans as 0 and 1 in the same memory, since ArviZ subtracts and interpolates values."""
+    return x.view(np.int8) if x.dtype == bool else x
 
 
 class _Axes:
