@@ -6,11 +6,14 @@ import collections
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import threadpoolctl
+
+from pullback.base.precision import with_current_settings
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,13 +26,43 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
-# Threads start on first use. Starting new ones for each call would rival a short run's own cost.
-_POOL = ThreadPoolExecutor(core_count(), thread_name_prefix="pullback")
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    """Starting new threads for each call would rival a short run's own cost."""
+    return ThreadPoolExecutor(core_count(), thread_name_prefix="pullback")
 
 
-def one_blas_thread(matters: bool) -> contextlib.AbstractContextManager[Any]:
+if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+class _BlasLimit:
+    """The limit is the whole process's, so the first holder sets it and the last restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limit = threading.Lock(), 0, contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._limit.enter_context(_blas().limit(limits=1))
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limit.close()
+
+
+_BLAS_LIMIT = _BlasLimit()
+
+
+def one_blas_thread(matters: bool) -> contextlib.AbstractContextManager[None]:
     """NumPy's BLAS threads spin while they wait, which on busy cores is up to 50 times slower."""
-    return _blas().limit(limits=1) if matters else contextlib.nullcontext()
+    return _BLAS_LIMIT.held() if matters else contextlib.nullcontext()
 
 
 @functools.cache
@@ -38,7 +71,7 @@ def _blas() -> Any:
 
 
 def in_parallel(fn: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """``[fn(item) for item in items]`` over all cores."""
+    """``[fn(item) for item in items]`` over all cores, under the caller's JAX settings."""
     waiting = iter(enumerate(items))
     results: dict[int, Result] = {}
 
@@ -47,7 +80,8 @@ def in_parallel(fn: Callable[[Item], Result], items: Sequence[Item]) -> list[Res
             results[index] = fn(item)
 
     # This thread works too: it is already awake, and the items may be very short.
-    helpers = [_POOL.submit(work) for _ in range(min(len(items), core_count()) - 1)]
+    count = min(len(items), core_count()) - 1
+    helpers = [_pool().submit(with_current_settings(work)) for _ in range(count)]
     try:
         work()
     finally:

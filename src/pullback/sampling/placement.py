@@ -14,7 +14,6 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from pullback.base.precision import working_precision
 from pullback.base.threads import core_count, in_parallel
 
 
@@ -81,21 +80,15 @@ class Placement:
             Share(slice(i, min(i + size, count)), np.arange(i, i + size) % count, self.mesh)
             for i in range(0, count, size)
         ]
-        self._dtype, self._device = dtype, jax.config.jax_default_device
-        self.key = self.width, *available
+        self.key = self.width, dtype, *available
 
     def keep(self, tree: Any) -> Any:
         """A whole argument that stays on the devices between calls."""
         return jax.device_put(tree) if self.mesh is None else self.shares[0].place(tree, False)
 
     def run(self, task: Callable[[int, Share], None], *, threads: bool = True) -> None:
-        def in_context(index: int) -> None:
-            # JAX's settings belong to a thread.
-            with working_precision(self._dtype), jax.default_device(self._device):
-                task(index, self.shares[index])
-
         if threads:
-            in_parallel(in_context, range(len(self.shares)))
+            in_parallel(lambda index: task(index, self.shares[index]), range(len(self.shares)))
         else:
             for index, share in enumerate(self.shares):
                 task(index, share)
