@@ -10,8 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from pullback.base import columns
 from pullback.base.arrays import as_float, element_name, is_known
-from pullback.model import columns
+from pullback.base.columns import entry_name
 from pullback.model.functions import suggestion
 
 
@@ -28,10 +29,10 @@ def pack(data: Any, path: str = "data") -> Any:
         return data
     if isinstance(data, int | str):
         return _Static(data, type(data))
-    if isinstance(data, Mapping) or hasattr(data, "columns"):
+    if columns.is_table(data):
         # JAX sorts a plain dict's keys, which would reorder a loop over a frame's columns.
         return collections.OrderedDict(
-            (key, pack(x, _entry(path, key))) for key, x in _entries(data, path).items()
+            (key, pack(x, entry_name(path, key))) for key, x in columns.entries(data, path).items()
         )
     if hasattr(data, "_fields"):
         return type(data)(**pack(data._asdict(), path))
@@ -42,10 +43,14 @@ def pack(data: Any, path: str = "data") -> Any:
             return _Static(tuple(data), tuple)
         separate = isinstance(data, tuple) and not all(map(np.isscalar, data))
         if separate or any(isinstance(item, Mapping) for item in data) or _is_ragged(data):
+            if separate:
+                columns.require_same_order(
+                    {f"{path}[{i}]": columns.rows_of(item) for i, item in enumerate(data)}
+                )
             return type(data)(pack(item, f"{path}[{i}]") for i, item in enumerate(data))
         if not is_known(data):
             return as_float(data)
-    return _frozen_copy(data, path)
+    return columns.read(data, path)
 
 
 def unpack(packed: Any) -> Any:
@@ -59,20 +64,20 @@ def unpack(packed: Any) -> Any:
 
 def updated(packed: Any, new: Any, path: str = "data") -> Any:
     """Packed data with the entries of ``new`` in place of its own."""
-    if isinstance(packed, dict) and (isinstance(new, Mapping) or hasattr(new, "columns")):
-        entries = _entries(new, path)
+    if isinstance(packed, dict) and columns.is_table(new):
+        entries = columns.entries(new, path)
         for key in entries:
             if key not in packed:
                 raise ValueError(
-                    f"{_entry(path, key)} is not an entry of this model's data."
+                    f"{entry_name(path, key)} is not an entry of this model's data."
                     + suggestion(key, packed)
                 )
-        return packed | {k: updated(packed[k], x, _entry(path, k)) for k, x in entries.items()}
+        return packed | {k: updated(packed[k], x, entry_name(path, k)) for k, x in entries.items()}
     if isinstance(packed, dict):
         raise TypeError(f"{path} must be a dict with some of the entries {list(packed)}.")
     # Whole numbers in place of floats must not change the compiled program.
     if isinstance(packed, np.ndarray) and packed.dtype.kind == "f" and is_known(new):
-        return _frozen_copy(new, path, floats=True)
+        return columns.read(new, path, floats=True)
     return pack(new, path)
 
 
@@ -85,40 +90,20 @@ def missing_values(packed: Any) -> list[str]:
     ]
 
 
-def _entries(table: Any, path: str) -> dict[Any, Any]:
-    """Of a dict or a data frame."""
-    counts = collections.Counter(list(getattr(table, "columns", table)))
-    for key, count in counts.items():
-        if count > 1:
-            raise ValueError(f"{path} has {count} columns named {key!r}. Rename or drop the rest.")
-    entries = {key: table[key] for key in counts}
-    columns.require_same_order({_entry(path, key): x for key, x in entries.items()})
-    return entries
+def arrived_as(leaf: np.ndarray) -> np.dtype:
+    """The float32 or 16-bit type that a packed leaf was widened from, or else its own dtype."""
+    return columns.arrived_as(leaf)
 
 
-def _entry(path: str, key: object) -> str:
-    return f"{path}[{key!r}]"
+def row_labels(packed: Any) -> dict[str, Any]:
+    """The pandas index of each leaf that came with one."""
+    return {
+        f"data{jax.tree_util.keystr(path)}": rows
+        for path, leaf in jax.tree.leaves_with_path(packed)
+        if (rows := columns.rows_read(leaf)) is not None
+    }
 
 
 def _is_ragged(items: list[Any] | tuple[Any, ...]) -> bool:
     shapes = {len(x) if isinstance(x, list | tuple) else getattr(x, "shape", ()) for x in items}
     return len(shapes) > 1
-
-
-def _frozen_copy(value: Any, path: str, *, floats: bool = False) -> np.ndarray:
-    if columns.is_pandas(value):
-        value = columns.as_array(value, path)
-    if np.ma.is_masked(value):
-        value = np.ma.filled(value.astype(float), np.nan)
-    array = np.asarray(value)
-    kinds = {"b": np.bool_, "i": np.int64, "u": np.int64, "f": np.float64}
-    if array.dtype.kind not in kinds:
-        raise TypeError(
-            f"{path} holds values that are not numbers (dtype {array.dtype}). Code text as "
-            "integers, and drop or fill missing values."
-        )
-    if array.dtype == np.uint64 and (array >= 2**63).any():
-        raise ValueError(f"{path} holds integers of 2**63 or more. Convert them to floats.")
-    array = array.astype(np.float64 if floats else kinds[array.dtype.kind])
-    array.flags.writeable = False
-    return array
