@@ -67,6 +67,7 @@ def test_a_binomial_design_matches_the_sum_over_every_outcome():
     table = borrowing.operating_characteristics(
         model, rule, drifts, effect=4, trials=4000, references=False
     )
+    assert "\n4000 trials were simulated at each drift" in repr(table)
     control = np.array([trials.linked((30, 100), (k, n)) for k in outcomes])
     treated = np.array([trials.alone(k, n) for k in outcomes])
     wins = (control.cumsum(axis=1) - control / 2) @ treated.T > 0.9

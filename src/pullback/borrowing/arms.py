@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from pullback.borrowing import inputs
-from pullback.borrowing.covariates import read_columns
+from pullback.borrowing.covariates import read_covariates
 from pullback.borrowing.inputs import Rule
 
 # An arm's entries of a model's data: numbers for a summary, or columns with a row for each patient.
@@ -31,7 +31,9 @@ class Arm:
             name: inputs.numbers(getattr(self, name), f"{owner}: {name}", rule)
             for name, rule in rules.items()
         }
-        covariates = read_columns(self.covariates)
+        covariates = read_covariates(
+            self.covariates, **{name: getattr(self, name) for name in rules}
+        )
         lengths = {name: len(x) for name, x in values.items() if x.ndim}
         if summary and lengths and not covariates:
             raise ValueError(
@@ -63,8 +65,9 @@ class NormalArm(Arm):
     @classmethod
     def from_observations(cls, values: Any, *, sd: float, covariates: Any = None) -> Self:
         """Each patient's value. With covariates, ``sd`` is that of the residuals."""
+        covariates = read_covariates(covariates, values=values, sd=sd)
         values = inputs.column(values, "NormalArm: values")
-        if read_columns(covariates):
+        if covariates:
             return cls(values, sd, 1, covariates=covariates)
         return cls(values.mean(), sd, len(values))
 
@@ -88,8 +91,9 @@ class BinomialArm(Arm):
     @classmethod
     def from_observations(cls, events: Any, *, covariates: Any = None) -> Self:
         """For each patient, 1 for an event and 0 for none."""
+        covariates = read_covariates(covariates, events=events)
         events = inputs.column(events, "BinomialArm: events", inputs.INDICATOR)
-        if read_columns(covariates):
+        if covariates:
             return cls(events, 1, covariates=covariates)
         return cls(events.sum(), len(events))
 
@@ -110,11 +114,12 @@ class PoissonArm(Arm):
     @classmethod
     def from_observations(cls, events: Any, exposure: Any, *, covariates: Any = None) -> Self:
         """Each patient's number of events and exposure."""
+        covariates = read_covariates(covariates, events=events, exposure=exposure)
         events = inputs.column(events, "PoissonArm: events", inputs.COUNT)
         exposure = inputs.numbers(exposure, "PoissonArm: exposure", inputs.POSITIVE)
         if exposure.ndim:
             _common_length("PoissonArm", {"events": len(events), "exposure": len(exposure)})
-        if read_columns(covariates):
+        if covariates:
             return cls(events, exposure, 1, covariates=covariates)
         return cls(events.sum(), np.broadcast_to(exposure, events.shape).sum(), len(events))
 

@@ -2,47 +2,52 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from pullback.base import columns
 from pullback.borrowing import inputs
+from pullback.borrowing.factors import Factor, read_factor, require_clean_levels
 
-MOST_LEVELS = 50
+MAX_LEVELS = 50
+MISSING_CURE = "Drop those rows, or impute them."
+
+Covariate: TypeAlias = np.ndarray | Factor
 
 
-def read_columns(table: Any) -> dict[str, np.ndarray]:
-    """Each column as floats, or as text if it is categorical."""
-    if table is None:
-        return {}
-    if not (isinstance(table, Mapping) or hasattr(table, "columns")):
+def read_covariates(table: Any, **outcomes: Any) -> dict[str, Covariate]:
+    """Each column as floats or a factor. Their rows must be in the order of the outcomes'."""
+    if table is not None and not columns.is_table(table):
         raise TypeError(
             "covariates must be a data frame or a dict of columns, such as frame[['age', 'sex']]."
         )
-    return {str(name): _read(table[name], name) for name in getattr(table, "columns", table)}
+    given = {} if table is None else columns.entries(table, "covariates")
+    labels = {name: columns.entry_name("covariates", name) for name in given}
+    every = outcomes | {labels[name]: x for name, x in given.items()}
+    columns.require_same_order({label: columns.rows_of(x) for label, x in every.items()})
+    return {str(name): read_covariate(x, labels[name]) for name, x in given.items()}
 
 
-def _read(values: Any, name: object) -> np.ndarray:
-    label = f"covariates[{name!r}]"
-    items = np.asarray(values, object)
+def read_covariate(values: Any, label: str) -> Covariate:
+    if isinstance(values, Factor):
+        return values
+    # NumPy would turn the numbers in a list into text, if any text were among them.
+    items = np.asarray(values, object if isinstance(values, list | tuple) else None)
     if items.ndim != 1:
         raise ValueError(f"{label} has shape {items.shape}, but must be one column.")
-    is_text = np.array([isinstance(item, str) for item in items], bool)
-    if not is_text.any():
-        numeric = inputs.numbers(values, label)
-        is_categorical = str(getattr(values, "dtype", "")) == "category"
-        return np.array([f"{x:.15g}" for x in numeric]) if is_categorical else numeric
-    if not is_text.all():
-        row = is_text.argmin()
-        raise ValueError(
-            f"{label}[{row}] is {items[row]!r} in a column of text. Drop or impute missing values."
-        )
-    return items.astype(str)
+    rows, declared = columns.rows_of(values), columns.is_categorical(values)
+    columns.require_complete(columns.is_missing(items), label, rows, MISSING_CURE)
+    has_text = items.dtype.kind in "OUT" and any(issubclass(k, str) for k in set(map(type, items)))
+    if has_text or declared:
+        return read_factor(items, label, rows, declared)
+    return inputs.numbers(values, label)
 
 
 def design_matrices(
-    arms: Sequence[Mapping[str, np.ndarray]], current: int
+    arms: Sequence[Mapping[str, Covariate]], current: int
 ) -> tuple[list[str], list[np.ndarray]]:
     """Column names, and a matrix for each arm, centred on the patients of the last ``current``.
 
@@ -52,7 +57,9 @@ def design_matrices(
         raise ValueError(
             f"Every arm needs the same covariates, but they have {[list(arm) for arm in arms]}."
         )
-    coded = [pair for name in arms[0] for pair in _code(name, [arm[name] for arm in arms])]
+    owners = [f"historical[{i}]" for i in range(len(arms) - current)] + ["control", "treatment"]
+    by_arm = dict(zip(owners, arms, strict=False))
+    coded = [pair for name in arms[0] for pair in _code(name, by_arm)]
     names = [name for name, _ in coded]
     if len(set(names)) < len(names):
         raise ValueError(f"The coded covariates {names} repeat a name. Rename a column.")
@@ -62,18 +69,32 @@ def design_matrices(
     return names, [matrix - centre for matrix in matrices]
 
 
-def _code(name: str, parts: list[np.ndarray]) -> list[tuple[str, np.ndarray]]:
-    if len({part.dtype.kind for part in parts}) > 1:
-        raise TypeError(f"The covariate {name!r} is text in one arm and a number in another.")
-    values = np.concatenate(parts)
-    levels = np.unique(values)
-    if len(levels) == 1:
+def _code(name: str, arms: Mapping[str, Mapping[str, Covariate]]) -> list[tuple[str, np.ndarray]]:
+    by_arm = {owner: arm[name] for owner, arm in arms.items()}
+    factors = [
+        dataclasses.replace(x, label=f"{arm}.covariates[{name!r}]")
+        for arm, x in by_arm.items()
+        if isinstance(x, Factor)
+    ]
+    if not factors:
+        values = np.concatenate([np.asarray(x) for x in by_arm.values()])
+        coded = [(name, values)] if np.ptp(values) else []
+    else:
+        if len(factors) < len(by_arm):
+            raise TypeError(
+                f"{factors[0].cell(next(iter(factors[0].counts)))}, so it is text in one arm and "
+                "a number in another. Give it the same type in all."
+            )
+        levels = require_clean_levels(factors)
+        if len(levels) > MAX_LEVELS:
+            raise ValueError(
+                f"The covariate {name!r} is text with {len(levels)} levels; the limit is "
+                f"{MAX_LEVELS}. Convert it to numbers, or merge levels."
+            )
+        coded = [
+            (f"{name}_{level}", np.concatenate([x.indicator(level) for x in factors]) * 1.0)
+            for level in sorted(levels)[1:]
+        ]
+    if not coded:
         raise ValueError(f"The covariate {name!r} is the same for every patient. Leave it out.")
-    if values.dtype.kind == "f":
-        return [(name, values)]
-    if len(levels) > MOST_LEVELS:
-        raise ValueError(
-            f"The covariate {name!r} is text with {len(levels)} levels; the limit is "
-            f"{MOST_LEVELS}. Convert it to numbers, or merge levels."
-        )
-    return [(f"{name}_{level}", (values == level) * 1.0) for level in levels[1:]]
+    return coded

@@ -104,7 +104,8 @@ def operating_characteristics(
         f"{100 * level:g}% interval, when the true {success.contrast} is {targets[-1]:g}."
     ]
     if not all(map(analyst.is_exact, analyses.values())):
-        notes.append(f"{trials * len(targets)} trials were simulated at each drift.")
+        each = "" if effect is None else ", for each of type I error and power"
+        notes.append(f"{trials} trials were simulated at each drift{each}.")
     return OperatingCharacteristics(
         stacked(blocks),
         notes + analyst.notes(),

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pullback.base import cells, columns
+
 
 class Rule(NamedTuple):
     holds: Callable[[np.ndarray], np.ndarray]
@@ -25,18 +27,18 @@ PROBABILITY = Rule(lambda x: (x > 0) & (x < 1), "strictly between 0 and 1")
 
 def numbers(value: Any, label: str, rule: Rule = FINITE) -> np.ndarray:
     """A float64 copy of a number or a vector."""
-    try:
-        array = np.ma.array(value, dtype=float, copy=True).filled(np.nan)
-    except (TypeError, ValueError):
-        raise TypeError(f"{label} must hold numbers only, with no text or missing value.") from None
+    rows, name = columns.rows_of(value), getattr(value, "name", None)
+    if isinstance(name, str) and repr(name) not in label:
+        label = f"{label} (column {name!r})"
+    array = np.array(columns.read_quantity(value, label))
     if array.ndim > 1:
         raise ValueError(f"{label} has shape {array.shape}, but must be a number or one column.")
     broken = ~(np.isfinite(array) & rule.holds(array))
     if broken.any():
-        where = f"[{broken.argmax()}]" if array.ndim else ""
+        where = cells.cell_name(label, rows, int(broken.argmax())) if array.ndim else label
         found = array[broken][0]
         seen = "missing" if np.isnan(found) else f"{found:g}"
-        raise ValueError(f"{label}{where} is {seen}, but must be {rule.description}.")
+        raise ValueError(f"{where} is {seen}, but must be {rule.description}.")
     return array
 
 

@@ -146,7 +146,7 @@ class Analyst:
             # Its warnings number data sets that the user never saw. `notes` warns instead.
             warnings.simplefilter("ignore", pb.SamplingWarning)
             fits = pb.sample_many(model, varying, seed=seed, reduce=reduce, **self._options)
-        if any(problem.kind == "incomplete" for problem in fits.problems[-1]):
+        if any(problem.kind == "incomplete" for each in fits.problems for problem in each):
             raise KeyboardInterrupt  # sample_many kept what it had, but a table needs every fit.
         self._fits += len(fits)
         self._flagged += int(np.sum(~fits.healthy))

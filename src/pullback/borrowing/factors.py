@@ -1,0 +1,131 @@
+"""Categorical covariates, and the slips of typing that would pass for levels."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import re
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback.base import cells
+
+# These patterns are matched against `_spelling`. "none" and "unknown" are often meant as levels.
+_BLANK = re.compile(r"|#(n/a|[a-z/0]+!|name\?)")
+_MISSING = re.compile(r"[-.?*_/\u2013\u2014\u2026]+|n[./]?a|nan|nat|null|<na>|\\n")
+_MEASUREMENT = re.compile(r"[$\u00a3\u20ac(]?-?\d[\d.,]*\D*|\d+([-/.]\d+){2}.*")
+_MAX_DOSES = 10  # "10 mg" and "20 mg" are levels. More such values than this are measurements.
+_DECLARE = 'If the levels are meant as they are, declare them with .astype("category").'
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Factor:
+    """``levels[codes]`` is the column. ``declared`` says that it was a pandas categorical."""
+
+    levels: tuple[str, ...]
+    codes: np.ndarray
+    declared: bool
+    label: str
+    rows: Any
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, chosen: np.ndarray) -> Factor:
+        rows = None if self.rows is None else self.rows[chosen]
+        return dataclasses.replace(self, codes=self.codes[chosen], rows=rows)
+
+    @functools.cached_property
+    def counts(self) -> dict[str, int]:
+        """Of the levels that occur."""
+        return {self.levels[i]: n for i, n in enumerate(np.bincount(self.codes).tolist()) if n}
+
+    def indicator(self, level: str) -> np.ndarray:
+        return self.codes == (self.levels.index(level) if level in self.counts else -1)
+
+    def cell(self, level: str) -> str:
+        """Where a level first occurs, for a message."""
+        position = int(self.indicator(level).argmax())
+        return f"{cells.cell_name(self.label, self.rows, position)} is {level!r}"
+
+
+def read_factor(items: np.ndarray, label: str, rows: Any, declared: bool) -> Factor:
+    found = items.tolist()
+    counts = collections.Counter(found)
+    others = [x for x in counts if not isinstance(x, str)]
+    if others and not declared:
+        if cells.are_mostly_numbers(counts):
+            cell, cure = cells.diagnose(counts)
+        else:
+            cell, cure = others[0], "That is in a column of text. Correct it."
+        raise ValueError(f"{cells.cell_name(label, rows, found.index(cell))} is {cell!r}. {cure}")
+    names = {x: f"{float(x):.15g}" if isinstance(x, cells.NUMBER_TYPES) else str(x) for x in counts}
+    levels = {name: code for code, name in enumerate(dict.fromkeys(names.values()))}
+    code_of = {x: levels[name] for x, name in names.items()}
+    codes = np.fromiter(map(code_of.__getitem__, found), int, len(found))
+    factor = Factor(tuple(levels), codes, declared, label, rows)
+    require_clean_levels([factor])
+    return factor
+
+
+def require_clean_levels(parts: Sequence[Factor]) -> Collection[str]:
+    """The levels of one covariate's parts, unless they hold numbers, gaps or two spellings."""
+    counts: collections.Counter[str] = collections.Counter()
+    for part in parts:
+        counts.update(part.counts)
+    declared = all(part.declared for part in parts)
+
+    def cell(level: str) -> str:
+        return next(part for part in parts if level in part.counts).cell(level)
+
+    if not declared and _are_numbers(counts):
+        level, cure = cells.diagnose(counts)
+        raise ValueError(f"{cell(level)}. {cure} {_DECLARE}")
+    spellings = {level: _spelling(level, declared) for level, _ in counts.most_common()}
+    usual: dict[str, str] = {}
+    for level, spelling in spellings.items():
+        blank = _BLANK.fullmatch(spelling)
+        is_sign = spelling == "-" and "+" in spellings.values()
+        if blank or (not declared and not is_sign and _MISSING.fullmatch(spelling)):
+            raise ValueError(
+                f"{cell(level)}, which looks like a missing value. Drop the row, or impute it."
+                + ("" if blank else f" {_DECLARE}")
+            )
+        if (other := usual.setdefault(spelling, level)) != level:
+            raise ValueError(
+                f"{cell(level)}, but {counts[other]} rows have {other!r}. Spell each level one "
+                "way, as with .str.strip().str.lower(), or rename levels that do differ."
+            )
+    measurements = [level for level, x in spellings.items() if _MEASUREMENT.fullmatch(x)]
+    if not declared and len(measurements) > _MAX_DOSES:
+        raise ValueError(
+            f"{cell(measurements[0])}, one of {len(measurements)} values that look like "
+            f"measurements or dates. Convert them to numbers, with no unit. {_DECLARE}"
+        )
+    return counts.keys()
+
+
+def _are_numbers(counts: Mapping[str, int]) -> bool:
+    # Two numbers give the same model whether they are levels or not.
+    if len(counts) == 2 and all(map(cells.is_numeral, counts)):
+        return len(set(map(float, counts))) == 1
+    # A single number is a band like the others, as in "0", "1-5" and ">5".
+    return sum(map(cells.looks_numeric, counts)) > 1 and cells.are_mostly_numbers(counts)
+
+
+def _spelling(level: str, declared: bool) -> str:
+    """Equal for levels that differ only by case, spaces, quotes or idle punctuation."""
+    text = unicodedata.normalize("NFKC", level)
+    text = re.sub(r"[\s\u00ad\u200b-\u200f\u2060\ufeff]", "", text)
+    text = re.sub(r"(?<=[^\W\d])[-_\u2010-\u2014](?=[^\W\d])", "", text)  # Not "day -1".
+    if not text.startswith("#"):
+        text = re.sub(r"^['\"\u2018\u201c]+|(?<=\w)[.,;:!?'\"\u2019\u201d]+$", "", text)
+        text = re.sub(
+            r"^\*+(?=\w{3})|(?<=\w{3})[*\u2020]+$", "", text
+        )  # A footnote, but not the grade A*.
+    # The genotypes AA, Aa and aa differ by case alone.
+    return text if declared and len(text) <= 2 else text.casefold()
