@@ -1,12 +1,14 @@
 import tracemalloc
+import warnings
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import pullback as pb
-from pullback.sampling import batch
+from pullback.sampling import batch, many
 from tests import worked_examples
 from tests.sampling.assertions import assert_moments
 
@@ -116,3 +118,86 @@ def test_a_log_det_that_is_wrong_for_one_data_set_fails_that_one():
     assert_moments(fits[0].draws["x"], 1, 1)
     assert "log" in str(fits.problems[1][0])
     assert np.isnan(fits.draws["x"][1]).all()
+
+
+X = pd.Series([1.0, 2.0, 3.0, 4.0], list("abcd"))
+BACKWARDS = X[::-1]
+LINE = pb.Model(
+    {"slope": pb.real()},
+    lambda slope, data: pb.Normal(slope * data["x"], data["sd"]).log_prob(data["y"]).sum(),
+    data={"x": X, "y": X, "sd": 1.0, "k": 1.0, "w": np.ones(4), "z": np.ones((4, 2))},
+)
+TWELVE = {"y": np.arange(12)[:, None] + np.zeros(4), "sd": np.ones(12)}
+
+
+@pytest.mark.parametrize(
+    ("datasets", "message"),
+    [
+        ({"sd": X, "k": BACKWARDS}, "different orders"),
+        ({"sd": X, "y": pd.DataFrame(np.ones((4, 4)), BACKWARDS.index)}, "different orders"),
+        ({"x": [X, X], "y": [X, BACKWARDS]}, r"\['y'\]\[1\] .* different orders"),
+        ({"x": pd.DataFrame([X]), "y": pd.DataFrame([BACKWARDS])}, "different orders"),
+        ({"x": pd.DataFrame([X]), "y": [BACKWARDS]}, "different orders"),
+        ({"y": [BACKWARDS, BACKWARDS]}, r"data\['x'\] and .* different orders"),
+        ({"x": [X, BACKWARDS], "y": [X, BACKWARDS]}, "different orders"),  # From w's.
+        ({"z": [pd.DataFrame({"a": X, "b": X}), pd.DataFrame({"b": X, "a": X})]}, "same columns"),
+        ({"sd": X.astype("category")}, r"datasets\['sd'\] holds categories"),
+        ({"y": [X, X.astype("category")]}, r"datasets\['y'\]\[1\] holds categories"),
+        ({"sd": pd.Series(pd.date_range("2020", periods=2))}, "dates"),
+        ({"y": pd.DataFrame([X, X]).assign(c=["3", "."])}, r"\['c'\] holds text: '\.' at index 1"),
+        (pd.DataFrame([[1.0, 2.0]], columns=["sd", "sd"]), "2 columns named 'sd'"),
+        ({"y": np.float32(np.outer([1, 2, 3], [2450000] * 4) + X.values / 4)}, "as float32"),
+    ],
+)
+def test_datasets_are_refused_where_a_model_would_refuse_them(datasets, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        pb.sample_many(LINE, datasets)
+
+
+@pytest.mark.parametrize(
+    "form", [lambda frame: frame, lambda frame: [x for _, x in frame.iterrows()]]
+)
+def test_a_missing_cell_fails_alone_and_a_warning_as_error_keeps_the_rest(form):
+    frame = pd.DataFrame(TWELVE["y"], dtype="Float64")
+    frame.iloc[5, 2] = pd.NA
+    with warnings.catch_warnings(action="error"), pytest.raises(pb.SamplingWarning) as raised:
+        pb.sample_many(MEAN, {"y": form(frame), "sd": pd.Series(TWELVE["sd"])}, seed=1)
+    fits = raised.value.fit
+    assert np.flatnonzero(~fits.healthy).tolist() == [5]
+    assert_moments(fits[11].draws["mu"], 11, 0.5)
+
+
+def test_an_error_in_reduce_costs_only_its_data_set():
+    def reduce(fit):
+        centre = round(fit.draws["mu"].mean())
+        return {"centre": centre, "inverse": [1 / centre] * (1 if centre == 7 else 2)}
+
+    with pytest.warns(pb.SamplingWarning, match=r"\(0, 7\) report reduce.* ZeroDivisionError"):
+        fits = pb.sample_many(MEAN, TWELVE, seed=1, reduce=reduce)
+    np.testing.assert_equal(fits.reduced["centre"], np.where(np.arange(12) % 7, range(12), np.nan))
+    assert not fits.draws
+
+
+def test_a_reduce_that_never_works_stops_the_first_batch_and_keeps_it(monkeypatch):
+    monkeypatch.setattr(many, "batch_size", lambda *_: 12)
+    datasets = {name: np.concatenate([x, x]) for name, x in TWELVE.items()}
+    with pytest.raises(KeyError, match="misspelt") as raised:
+        pb.sample_many(MEAN, datasets, seed=1, reduce=lambda fit: fit.draws["misspelt"])
+    fits = raised.value.fit
+    assert [x[0].kind for x in fits.problems] == ["reduce"] * 12 + ["incomplete"] * 12
+    assert_moments(fits[11].draws["mu"], 11, 0.5)
+
+
+def test_an_internal_error_is_raised_with_the_finished_fits(monkeypatch):
+    def broken(*_):
+        raise ValueError("a bug")
+
+    run_batch = many.run_batch
+    monkeypatch.setattr(
+        many, "run_batch", lambda *args: {i: x for i, x in run_batch(*args).items() if i != 3}
+    )
+    monkeypatch.setattr(batch.Run, "warm_up", broken)
+    with pytest.raises(ValueError, match="a bug") as raised:
+        pb.sample_many(MEAN, TWELVE, seed=1)
+    assert np.flatnonzero(~raised.value.fit.healthy).tolist() == [3]
+    assert_moments(raised.value.fit[11].draws["mu"], 11, 0.5)

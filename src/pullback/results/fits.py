@@ -72,8 +72,14 @@ class Fits:
 
 def store_row(table: dict[str, np.ndarray], index: int, row: Mapping[str, Any], count: int) -> None:
     """Put one data set's arrays in a table. Rows that are never stored are NaN, or 0 if whole."""
-    for name, value in row.items():
-        value = np.asarray(value)
+    arrays = {name: np.asarray(value) for name, value in row.items()}
+    for name, value in arrays.items():
+        if name in table and value.shape not in ((), table[name].shape[1:]):
+            raise ValueError(
+                f"{name!r} has shape {value.shape}, but had {table[name].shape[1:]} for an earlier "
+                "data set. It must have the same shape for all."
+            )
+    for name, value in arrays.items():
         if name not in table:
             blank = np.nan if value.dtype.kind == "f" else 0
             table[name] = np.full((count, *value.shape), blank, value.dtype)

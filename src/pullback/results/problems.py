@@ -33,7 +33,8 @@ LONG_ENOUGH = 50
 class SamplingWarning(UserWarning):
     """Raised once for each entry of ``Fit.problems``.
 
-    Where warnings are errors, the one that stops a run carries its result as ``fit``.
+    Where warnings are errors, the one that stops a run carries its result as ``fit``: a
+    `Fit`, or from `sample_many` the `Fits`.
     """
 
     fit: Any = None

@@ -60,8 +60,8 @@ def batch_size(model: Model, settings: Settings, count: int) -> int:
 
 def run_batch(
     members: Sequence[Member], init: Init, size: int, varying: Sequence[str]
-) -> list[Fit | Exception]:
-    """A fit for each member, or the reason that it could not start."""
+) -> dict[int, Fit]:
+    """By position, the fits of the members that the batch suits. The rest need `run_alone`."""
     states: dict[int, State] = {}
     for i, (model, settings) in enumerate(members if size > 1 else ()):
         target = Target(model, settings)
@@ -72,22 +72,22 @@ def run_batch(
             continue  # It will fail again alone, and say why.
         if target.has_gradient:
             states[i] = state
-    fits = {}
-    if states:
-        order = np.resize(list(states), size).tolist()
-        found = _sample_together([members[i] for i in order], [states[i] for i in order], varying)
-        fits = dict(zip(states, found, strict=False))
-    return [fits.get(i) or _alone(*member, init) for i, member in enumerate(members)]
+    if not states:
+        return {}
+    order = np.resize(list(states), size).tolist()
+    found = _sample_together([members[i] for i in order], [states[i] for i in order], varying)
+    return {i: fit for i, fit in zip(states, found, strict=False) if fit is not None}
 
 
-def _alone(model: Model, settings: Settings, init: Init) -> Fit | Exception:
+def run_alone(model: Model, settings: Settings, init: Init) -> Fit | Exception:
+    """A fit, or the reason that it could not start. A later error is not the data set's fault."""
     try:
         require_right_log_dets(model)
         run = Run.start(model, settings, init, progress_bar(False))
-        run.warm_up()
-        return run.finish()
     except (ValueError, IndexError) as error:
         return error
+    run.warm_up()
+    return run.finish()
 
 
 def _sample_together(

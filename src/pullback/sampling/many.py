@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from jax.typing import DTypeLike
 
+from pullback.base import columns
 from pullback.base.arrays import Seed
 from pullback.base.precision import working_precision
 from pullback.checks import require_right_log_dets
 from pullback.model import Model
+from pullback.model.data import row_labels
 from pullback.model.starts import Init
 from pullback.results import Fit, Fits, Problem, SamplingWarning
 from pullback.results.fits import listed, store_row
-from pullback.sampling.batch import batch_size, run_batch
+from pullback.sampling.batch import batch_size, run_alone, run_batch
 from pullback.sampling.memory import require_room
 from pullback.sampling.progress import begin_stage, progress_bar
 from pullback.sampling.settings import Keep, Method, Settings
@@ -44,19 +48,21 @@ def sample_many(
 
     A data set that cannot be fitted gets NaN results and a problem, and affects no other. The
     options are those of `sample`, with 4 chains by default on any device. Ctrl-C keeps the data
-    sets that are finished.
+    sets that are finished, and an error that stops the run carries them as its ``fit``.
 
     Args:
         datasets: The entries of the model's data that vary, each with a leading axis.
         reduce: Turns a `Fit` into a dict of numbers or arrays. These are kept in ``.reduced``, as
-            floats, and the draws are dropped, so memory does not grow with their number.
+            floats, and the draws are dropped, so memory does not grow with their number. Where
+            it raises, that data set gets NaN and a problem. If it raises for the whole of the
+            first batch, the run stops.
     """
     require_right_log_dets(model)
     if chains is None and not isinstance(init, list | tuple):
         chains = 4
     settings = Settings.resolve(seed, chains, draws, warmup, method, dtype, init, thin, keep)
-    columns = _columns(model, datasets)
-    count = len(next(iter(columns.values())))
+    stacks = _read(model, datasets)
+    count = len(next(iter(stacks.values())))
     with working_precision(settings.dtype):
         require_room(model, settings, settings.draws, fits=1 if reduce else count)
     fits = Fits(
@@ -72,81 +78,146 @@ def sample_many(
         seed=settings.seed,
         superchains=settings.superchains,
     )
-    with progress_bar(progress) as bar:
-        begin_stage(bar, "data sets", count)
-        done = 0
-        try:
-            for result in _fit_each(model, columns, count, settings, init):
-                _store(fits, done, result, reduce)
-                done += 1
-                bar.update()
-        except KeyboardInterrupt:
-            if not done:
-                raise
-            _mark_unfinished(fits, done)
-    if all(tuning is None for tuning in fits.tunings):
-        raise ValueError(f"No data set could be fitted. For the first: {fits.problems[0][0]}")
-    failed = [tuning is None for tuning in fits.tunings]
-    for name, draws_of in fits.draws.items() if any(failed) else ():
-        # Whole numbers and booleans cannot be NaN, and a 0 would pass for a result.
-        fits.draws[name] = draws_of if draws_of.dtype.kind == "f" else draws_of.astype(float)
-        fits.draws[name][failed] = np.nan
-    _warn(fits)
+    collector = _Collector(fits, reduce)
+    try:
+        with progress_bar(progress) as bar:
+            begin_stage(bar, "data sets", count)
+            _fit_each(model, stacks, settings, init, collector, bar.update)
+    except KeyboardInterrupt:
+        if not collector.close():
+            raise
+    except Exception as error:
+        if finished := collector.close():
+            vars(error)["fit"] = fits
+            error.add_note(f"This error's .fit holds the {finished} finished data sets of {count}.")
+        raise
+    else:
+        if not collector.close():
+            raise ValueError(f"No data set could be fitted. For the first: {fits.problems[0][0]}")
+    try:
+        _warn(fits)
+    except SamplingWarning as error:
+        error.fit = fits
+        raise
     return fits
 
 
-def _columns(model: Model, datasets: Any) -> dict[str, np.ndarray]:
-    if not isinstance(model.data, dict) or not hasattr(datasets, "items") or not list(datasets):
+def _read(model: Model, datasets: Any) -> dict[str, np.ndarray]:
+    if not isinstance(model.data, dict) or not columns.is_table(datasets) or not list(datasets):
         raise TypeError(
             "datasets must be a dict with some of the entries of the model's data dict."
         )
-    columns = {name: _rows(name, column) for name, column in datasets.items()}
-    sizes = {name: column.shape[:1] for name, column in columns.items()}
+    given = columns.entries(datasets, "datasets")
+    stacks = {
+        name: columns.read_stack(x, columns.entry_name("datasets", name))
+        for name, x in given.items()
+    }
+    sizes = {name: stack.shape[:1] for name, stack in stacks.items()}
     if len(set(sizes.values())) > 1 or next(iter(sizes.values())) in ((), (0,)):
         raise ValueError(
             f"Each entry of datasets needs a leading axis with one row for each data set: {sizes}."
         )
-    first = model.with_data({name: column[0] for name, column in columns.items()})
-    for name in columns:
+    first = _member(model, stacks, 0)
+    for name in stacks:
         if np.shape(first.data[name]) != np.shape(model.data[name]):
             raise ValueError(
-                f"datasets[{name!r}] has shape {columns[name].shape}, but the model's entry has "
+                f"datasets[{name!r}] has shape {stacks[name].shape}, but the model's entry has "
                 f"shape {np.shape(model.data[name])}. It needs exactly one more, leading, axis."
             )
-    return columns
+    _require_paired(model, given)
+    return stacks
 
 
-def _rows(name: str, column: Any) -> np.ndarray:
-    try:
-        rows = np.ma.asanyarray(column)
-    except ValueError:
-        raise ValueError(
-            f"The rows of datasets[{name!r}] differ in shape. Pad them, and pass a mask entry."
-        ) from None
-    return rows.astype(float).filled(np.nan) if np.ma.is_masked(rows) else rows.data
+def _require_paired(model: Model, given: Mapping[str, Any]) -> None:
+    """Each data set's rows must be in one order, in the entries that vary and those that stay."""
+    kept = {name: x for name, x in model.packed_data.items() if name not in given}
+    shared = row_labels(kept)
+    lengths = {len(x) for x in jax.tree.leaves(kept) if x.ndim}
+    listed_rows: dict[int, dict[str, Any]] = collections.defaultdict(dict)
+    for name, entry in given.items():
+        label = columns.entry_name("datasets", name)
+        if columns.rows_of(entry) is not None and hasattr(entry, "columns"):
+            shared[f"the columns of {label}"] = entry.columns
+        for i, item in enumerate(entry if isinstance(entry, list | tuple) else ()):
+            if (rows := columns.rows_of(item)) is not None:
+                listed_rows[i][f"{label}[{i}]"] = rows
+    columns.require_same_order(shared)
+    # An entry that stays has one order, even if it has no labels, so all must follow the first.
+    shared |= {name: rows for name, rows in listed_rows[0].items() if len(rows) in lengths}
+    for own in listed_rows.values():
+        columns.require_same_order(shared | own)
 
 
-def _fit_each(
-    model: Model, columns: dict[str, np.ndarray], count: int, settings: Settings, init: Init
-) -> Iterator[Fit | Exception]:
-    model = model.with_data({name: column[0] for name, column in columns.items()})
-    seeds = np.random.SeedSequence(settings.seed).generate_state(count, np.uint64).tolist()
-    with working_precision(settings.dtype):
-        size = batch_size(model, settings, count)
-    for start in range(0, count, size):
-        members = [
-            (
-                model.with_data({name: column[i] for name, column in columns.items()}),
-                dataclasses.replace(settings, seed=seeds[i]),
-            )
-            for i in range(start, min(start + size, count))
-        ]
-        with working_precision(settings.dtype):
-            results = run_batch(members, init, size, varying=list(columns))
-        yield from results
+def _member(model: Model, stacks: Mapping[str, np.ndarray], index: int) -> Model:
+    return model.with_data({name: stack[index, ...] for name, stack in stacks.items()})
 
 
-def _store(fits: Fits, index: int, fit: Fit | Exception, reduce: Callable[..., Any] | None) -> None:
+class _Collector:
+    """Puts results into `Fits`, so that however the run ends, no finished fit is lost."""
+
+    def __init__(self, fits: Fits, reduce: Callable[[Fit], Mapping[str, Any]] | None) -> None:
+        self.fits, self.reduce = fits, reduce
+        self.waiting: dict[int, Fit | Exception] = {}
+        self.stored = np.zeros(len(fits), bool)
+        self.reduce_has_worked = False
+        self.unreduced: list[tuple[int, Fit, Exception]] = []  # Kept until it has.
+
+    def store(self, index: int) -> None:
+        fit = self.waiting.pop(index)
+        _store(self.fits, index, fit)
+        if isinstance(fit, Fit) and self.reduce is None:
+            self._store_draws(index, fit)
+        elif isinstance(fit, Fit) and self.reduce is not None:
+            self._store_reduced(index, fit, self.reduce)
+        self.stored[index] = True
+
+    def require_working_reduce(self) -> None:
+        """One that has failed on every fit so far is a mistake, which should not take all night."""
+        if self.unreduced:
+            raise self.unreduced[0][2]
+
+    def close(self) -> int:
+        """Store what is waiting, mark what is unfinished, and count the fits."""
+        with contextlib.suppress(KeyboardInterrupt):  # It may be `reduce` that takes too long.
+            for index in sorted(self.waiting):
+                self.store(index)
+        for index, fit, _ in self.unreduced:
+            self._store_draws(index, fit)
+        fits, unfinished = self.fits, ~self.stored
+        message = f"The run was interrupted after {self.stored.sum()} of {len(fits)} data sets."
+        for index in np.flatnonzero(unfinished).tolist():
+            fits.problems[index], fits.tunings[index] = [Problem("incomplete", (), message)], None
+        for column in (fits.least_ess, fits.worst_r_hat, *fits.reduced.values()):
+            column[unfinished] = np.nan
+        failed = [tuning is None for tuning in fits.tunings]
+        for name, draws in fits.draws.items() if any(failed) else ():
+            # Whole numbers and booleans cannot be NaN, and a 0 would pass for a result.
+            fits.draws[name] = draws if draws.dtype.kind == "f" else draws.astype(float)
+            fits.draws[name][failed] = np.nan
+        return failed.count(False)
+
+    def _store_draws(self, index: int, fit: Fit) -> None:
+        store_row(self.fits.draws, index, fit.draws, len(self.fits))
+        store_row(self.fits.stats, index, fit.stats, len(self.fits))
+
+    def _store_reduced(self, index: int, fit: Fit, reduce: Callable[[Fit], Any]) -> None:
+        try:
+            row = reduce(fit)
+            if not isinstance(row, Mapping):
+                raise TypeError(f"reduce must return a dict of numbers or arrays, not {row!r}.")
+            floats = {name: np.asarray(x, float) for name, x in row.items()}
+            store_row(self.fits.reduced, index, floats, len(self.fits))
+        except Exception as error:  # A user's function may raise anything.
+            message = f"reduce raised {error!r}, so this data set's results are NaN."
+            self.fits.problems[index].append(Problem("reduce", (), message))
+            if not self.reduce_has_worked:
+                self.unreduced.append((index, fit, error))
+        else:
+            self.reduce_has_worked, self.unreduced = True, []
+
+
+def _store(fits: Fits, index: int, fit: Fit | Exception) -> None:
+    """All but the draws."""
     if isinstance(fit, Exception):
         fits.problems[index].append(Problem("failed", (), str(fit)))
         return
@@ -154,22 +225,36 @@ def _store(fits: Fits, index: int, fit: Fit | Exception, reduce: Callable[..., A
     fits.least_ess[index] = fit.diagnostics.least_ess
     fits.worst_r_hat[index] = np.fmax.reduce(fit.diagnostics.r_hat)
     fits.num_gradients[index], fits.tunings[index] = fit.num_gradients, fit.tuning
-    if reduce is None:
-        store_row(fits.draws, index, fit.draws, len(fits))
-        store_row(fits.stats, index, fit.stats, len(fits))
-        return
-    row = reduce(fit)
-    if not isinstance(row, Mapping):
-        raise TypeError(f"reduce must return a dict of numbers or arrays, not {row!r}.")
-    store_row(fits.reduced, index, {k: np.asarray(x, float) for k, x in row.items()}, len(fits))
 
 
-def _mark_unfinished(fits: Fits, done: int) -> None:
-    message = f"The run was interrupted after {done} of {len(fits)} data sets."
-    for index in range(done, len(fits)):
-        fits.problems[index], fits.tunings[index] = [Problem("incomplete", (), message)], None
-    for column in (fits.least_ess, fits.worst_r_hat, *fits.reduced.values()):
-        column[done:] = np.nan
+def _fit_each(
+    model: Model,
+    stacks: Mapping[str, np.ndarray],
+    settings: Settings,
+    init: Init,
+    collector: _Collector,
+    after_each: Callable[[], Any],
+) -> None:
+    model, count = _member(model, stacks, 0), len(collector.fits)
+    seeds = np.random.SeedSequence(settings.seed).generate_state(count, np.uint64).tolist()
+    with working_precision(settings.dtype):
+        size = batch_size(model, settings, count)
+    for start in range(0, count, size):
+        members = [
+            (_member(model, stacks, i), dataclasses.replace(settings, seed=seeds[i]))
+            for i in range(start, min(start + size, count))
+        ]
+        with working_precision(settings.dtype):
+            collector.waiting = {
+                start + i: fit for i, fit in run_batch(members, init, size, list(stacks)).items()
+            }
+        for index, member in enumerate(members, start):
+            if index not in collector.waiting:
+                with working_precision(settings.dtype):
+                    collector.waiting[index] = run_alone(*member, init)
+            collector.store(index)
+            after_each()
+        collector.require_working_reduce()
 
 
 def _warn(fits: Fits) -> None:
