@@ -56,9 +56,6 @@ class Record(NamedTuple):
         stored = fit.continuation.get("model")
         return None if stored is None else cls(**json.loads(stored.item()))
 
-    def as_array(self) -> np.ndarray:
-        return np.asarray(json.dumps(self._asdict()))
-
     def code_difference(self, now: Record, names: Iterable[str] = ()) -> str | None:
         """How the density, or one of the named outputs, is known to have changed."""
         if self.software != now.software:
@@ -67,6 +64,12 @@ class Record(NamedTuple):
             return "the code of its log density is not the same"
         changed = (name for name in names if self.outputs.get(name) != now.outputs.get(name))
         return next((f"the code of {name!r} is not the same" for name in changed), None)
+
+
+def stamp(model: Model) -> dict[str, np.ndarray]:
+    """What a fit stores of its model, in ``continuation``."""
+    record = json.dumps(Record.of(model)._asdict())
+    return {"model": np.asarray(record), "data": np.asarray(data_digest(model))}
 
 
 def data_digest(model: Model) -> str:

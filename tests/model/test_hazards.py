@@ -112,8 +112,8 @@ def test_a_column_is_refused_when_it_comes_later():
         lambda x, data: pb.Bernoulli(logits=data["y"] + x).log_prob(data["links"]).sum(),
         lambda x, data: jnp.exp(-x[0] * (data["y"] - data["y"].T) ** 2).sum(),
         lambda x, data: normal(x[:3], data["y"]).sum(),
-        lambda x, data: (
-            pb.MultivariateNormal(x, cov=jnp.exp(-abs(data["y"] - data["t"]))).log_prob(data["t"])
+        lambda x, data: pb.MultivariateNormal(x, cov=jnp.exp(-abs(data["y"] - data["t"]))).log_prob(
+            data["t"]
         ),
     ],
 )

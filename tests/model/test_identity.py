@@ -148,17 +148,37 @@ def test_an_array_that_a_model_has_let_go_of_does_not_reach_it():
     assert jax.vmap(model.unconstrained_log_density)(np.ones((1, 1))) == before
 
 
+@pytest.mark.parametrize("wrap", [lambda fn: fn, jax.jit])
+def test_precisions_do_not_leak_through_an_array(wrap):
+    y, loc = np.zeros(4), np.zeros(1)
+    model = pb.Model(
+        {"x": pb.Normal(loc, 10)},
+        wrap(lambda x, data: pb.Normal(x, data["sd"]).log_prob(jnp.asarray(y)).sum()),
+        data={"sd": np.ones(4)},
+    )
+    for value in (0.0, 1 + 2**-30):
+        y[:] = value
+        density = jax.jit(lambda u: model.unconstrained_log_density(u))
+        assert density(np.ones(1)).dtype == np.float32
+        assert_moments(pb.sample(model, seed=1, dtype=np.float32).draws["x"], value * SHRINK, 0.5)
+        mode = pb.find_map(model, scale="constrained")
+        assert mode.params["x"] == pytest.approx(SHRINK * value, abs=1e-6)
+        with jax.enable_x64(True):
+            slope = jax.grad(model.unconstrained_log_density)(np.zeros(1))
+        assert slope == 4 * value
+
+
 def test_a_rebuilt_model_compiles_nothing(caplog):
     def use_every_interface():
         y, traces = np.arange(3.0), []
         model = pb.Model(
-            {"tau": pb.HalfNormal(1), "x": lambda tau: pb.Normal(y, tau)},
+            {"tau": pb.LogNormal(0, 0.3), "x": lambda tau: pb.Normal(y, tau)},
             observed=lambda x: traces.append(None) or {"z": pb.Normal(x[np.array([0, 2])], 1)},
             data={"z": [0.0, 1.0]},
         )
         fit = pb.sample(model, seed=1, init={"tau": 1.0})
         pb.extend(model, fit, draws=1)
-        pb.find_map(model, scale="unconstrained")
+        pb.find_map(model, scale="unconstrained", init={"tau": 1.0})
         pb.log_likelihood(model, fit, lambda x: {"z": pb.Normal(x[0], 1)})
         model.sample_prior(1, 2)
         model.unconstrained_log_density(np.zeros(4))
@@ -180,7 +200,9 @@ def test_code_that_a_trace_does_not_show_tells_models_apart():
 
     def with_callback(slope):
         shape = jax.ShapeDtypeStruct((), np.float32)
-        return pb.Model({"x": pb.real()}, lambda x: jax.pure_callback(lambda x: slope * x, shape, x))
+        return pb.Model(
+            {"x": pb.real()}, lambda x: jax.pure_callback(lambda x: slope * x, shape, x)
+        )
 
     for build in (with_slope, with_inverse, with_callback):
         assert build(2).signature == build(2).signature != build(3).signature

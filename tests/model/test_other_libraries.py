@@ -44,6 +44,12 @@ def test_an_ode_by_diffrax_is_sampled_rightly():
     assert decay().signature == model.signature
 
 
+def test_a_solver_that_fails_gives_nan_at_that_point_alone(x64):
+    density = jax.vmap(decay().unconstrained_log_density)(np.log([[0.5], [1e9]]))
+    expected = stats.norm.logpdf(np.log(0.5)) + 5 * stats.norm.logpdf(0, 0, 0.05)
+    np.testing.assert_allclose(density, [expected, np.nan], atol=1e-6)
+
+
 def test_the_users_own_index_is_still_checked_beside_a_solver(x64):
     model = decay(jax.jit)
     require_sound(model)

@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 
 import pullback as pb
+from pullback import provenance
 from pullback.results.checkpoint import CheckpointFile
-from pullback.sampling import checkpointing, identity
+from pullback.sampling import checkpointing
 from pullback.sampling.responses import ResponsiveWarmup
 from tests import worked_examples
 from tests.sampling import killed_run
@@ -196,7 +197,7 @@ def test_another_model_is_refused_by_its_code_or_after_an_upgrade_by_its_values(
     before = path.read_bytes()
     with pytest.raises(ValueError, match="code is not the same"):
         pb.sample(walled(wall=60.0), checkpoint=path, **OPTIONS)
-    monkeypatch.setattr(identity, "_software", lambda: "a later release")
+    monkeypatch.setattr(provenance, "_software", lambda: "a later release")
     for model, message in [(walled(scale=1.01), "log density"), (walled(shift=0.01), "of 'y'")]:
         with pytest.raises(ValueError, match=message):
             pb.sample(model, checkpoint=path, **OPTIONS)

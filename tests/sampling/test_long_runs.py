@@ -111,7 +111,7 @@ def test_a_saved_fit_extends_and_another_model_is_refused(tmp_path):
     )
     for other, message in [
         (MODEL.with_data({"mean_c": 12.5}), "its data differ"),
-        (worked_examples.commensurate(pb.Gamma(2, rate=0.51)), "its log density differs"),
+        (worked_examples.commensurate(pb.Gamma(2, rate=0.51)), "its log density is not the same"),
         (worked_examples.event_rate(), "its parameters"),
     ]:
         with pytest.raises(ValueError, match=f"{message}.*tuning=fit"):

@@ -3,6 +3,9 @@
 JAX remembers the trace of a jitted function, or of a loop's body, by the function alone. So it goes
 on using the old value of a global or a closure that has changed. A snapshot of those values shows
 such a change without tracing, and joins the key of JAX's caches while a user's code is traced.
+
+JAX also remembers its conversion of a NumPy array for as long as any trace holds it, whatever the
+precision is later. The array is then pinned: float64 inference would get an old float32 copy.
 """
 
 from __future__ import annotations
@@ -10,14 +13,17 @@ from __future__ import annotations
 import contextlib
 import dis
 import functools
+import gc
 import hashlib
 import os
 import re
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Collection, Iterable
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import numpy as np
@@ -33,15 +39,54 @@ _HOMES = {
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib"), "<frozen"
 
 
-class Snapshot(NamedTuple):
+@dataclass(frozen=True)
+class Snapshot:
     contents: bytes  # Equal for the same code over equal values.
     # JAX refers to a NumPy array and does not copy it, so a trace is tied to these very arrays.
     addresses: tuple[int, ...]
-    libraries: frozenset[str]
+    arrays: _WeakArrays = field(compare=False)
+    libraries: frozenset[str] = field(compare=False)
 
 
-# ``with traced_as(snapshot):`` reuses only the traces that were made under an equal snapshot.
-traced_as = jax.make_user_context(None)
+class _WeakArrays(weakref.WeakValueDictionary[int, np.ndarray]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _WeakArrays, ()
+
+
+_CONTEXT = jax.make_user_context(None)
+
+
+@contextlib.contextmanager
+def traced_as(reach: Snapshot | None) -> Iterator[None]:
+    """Reuse only the traces that were made under an equal snapshot."""
+    release(reach.arrays.values() if reach else ())
+    with _CONTEXT(reach):
+        yield
+
+
+def unpinned(value: Any) -> Any:
+    """A NumPy array as a new view, which a trace can hold without pinning the array itself."""
+    return np.asarray(value).view() if isinstance(value, np.ndarray) else value
+
+
+def release(values: Iterable[Any]) -> None:
+    """Drop JAX's traces if one has pinned any of these arrays in the other precision."""
+    arrays = [x for x in values if type(x) is np.ndarray and x.dtype in (np.float64, np.int64)]
+    if arrays and _is_any_pinned(arrays):
+        jax.clear_caches()
+        gc.collect()
+        if jax.config.jax_enable_x64 and _is_any_pinned(arrays):
+            raise ValueError(
+                "The model reads a NumPy array that a jaxpr or a compiled function still holds in "
+                "float32, so JAX would round it here too. Give the model a copy: array.copy()."
+            )
+
+
+def _is_any_pinned(arrays: list[np.ndarray]) -> bool:
+    seen = jax.make_jaxpr(lambda: arrays)().out_avals
+    return any(
+        a.dtype != jax.dtypes.canonicalize_dtype(x.dtype) for a, x in zip(seen, arrays, strict=True)
+    )
 
 
 @functools.cache
@@ -57,7 +102,7 @@ def package_of(filename: str) -> str | None:
 
 def snapshot(root: object, own_packages: Collection[str] = ()) -> Snapshot:
     """Of the code and values within reach of ``root``. Libraries are taken to hold no state."""
-    state, addresses, libraries = hashlib.sha256(), [], set()
+    state, addresses, arrays, libraries = hashlib.sha256(), [], _WeakArrays(), set()
     seen: dict[int, tuple[int, object]] = {}  # Holding each object keeps its id from being reused.
 
     def is_library(module: object) -> bool:
@@ -82,6 +127,7 @@ def snapshot(root: object, own_packages: Collection[str] = ()) -> Snapshot:
                 return [array.shape, array.ravel().tolist()]
             if isinstance(x, np.ndarray):
                 addresses.append(array.ctypes.data)
+                arrays[id(x)] = x
             state.update(array.ravel().view(np.uint8))
             return [array.shape, array.dtype.str, getattr(x, "__dict__", None)]
         if isinstance(x, types.ModuleType):
@@ -115,7 +161,7 @@ def snapshot(root: object, own_packages: Collection[str] = ()) -> Snapshot:
                 waiting += parts(x)
             except Exception:  # Such as a lock or an open file, which is known by its identity.
                 waiting.append(id(x))
-    return Snapshot(state.digest(), tuple(addresses), frozenset(libraries))
+    return Snapshot(state.digest(), tuple(addresses), arrays, frozenset(libraries))
 
 
 def _function_parts(

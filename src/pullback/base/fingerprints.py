@@ -19,7 +19,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from pullback.base.arrays import is_known
-from pullback.base.closures import package_of
+from pullback.base.closures import package_of, unpinned
 from pullback.base.digests import digest
 from pullback.base.jaxprs import Program, callee, opened
 
@@ -77,7 +77,7 @@ class _Reader:
     def _constant(self, value: Any) -> str:
         if isinstance(value, int | float):
             return repr(value)
-        self.constants.append(value)
+        self.constants.append(unpinned(value))
         return digest(value) if is_known(value) else "traced"
 
     def _operation(self, equation: JaxprEqn) -> str:

@@ -28,8 +28,6 @@ from pullback.base.pytree import Immutable, static
 from pullback.bijectors import Bijector
 from pullback.distributions.domains import Domain, parameter
 
-LOG_PROB_SCOPE = "pullback.log_prob"
-
 
 class Pullback(NamedTuple):
     """A distribution at an unconstrained point. The densities are summed over the batch."""

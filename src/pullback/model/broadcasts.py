@@ -69,7 +69,7 @@ def _step(_: int, equation: JaxprEqn, inputs: list[_Holds]) -> Sequence[_Holds]:
     if name in ("broadcast_in_dim", "reshape") and len(before) < 2 <= len(shapes[0]):
         is_row = len(shapes[0]) == 2 and equation.params.get("broadcast_dimensions") == (1,)
         return [held if set(before) <= {1} else _Holds.VECTOR if is_row else _Holds.TABLE]
-    if name in ELEMENTWISE and len(shapes[0]) == 2:
+    if (name in ELEMENTWISE or equation.params.get("axes") == ()) and len(shapes[0]) == 2:
         return [held]
     # A column of the user's own making stays one when it is indexed or multiplied.
     is_made = name not in ("dot_general", "slice", "gather")

@@ -95,11 +95,6 @@ def missing_values(packed: Any) -> list[str]:
     ]
 
 
-def arrived_as(leaf: np.ndarray) -> np.dtype:
-    """The float32 or 16-bit type that a packed leaf was widened from, or else its own dtype."""
-    return columns.arrived_as(leaf)
-
-
 def row_labels(packed: Any) -> dict[str, Any]:
     """The pandas index of each leaf that came with one."""
     return {

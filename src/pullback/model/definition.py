@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 import graphlib
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from pullback.base.arrays import as_float
-from pullback.base.closures import Snapshot, traced_as
+from pullback.base.closures import Snapshot, traced_as, unpinned
 from pullback.bijectors import Bijector
 from pullback.distributions import Distribution
 from pullback.model.functions import UserFunction
 from pullback.model.observed import pointwise
-from pullback.model.weights import with_zero_weights
 
 Declaration: TypeAlias = Distribution | Bijector
 
@@ -54,9 +53,7 @@ class Definition:
     log_density: UserFunction | None
     observed: UserFunction | None
     derived: UserFunction | None
-    # These two are known once it has been traced.
-    snapshot: Snapshot | None = None
-    weighs_log_probs: bool = False
+    snapshot: Snapshot | None = None  # Under which it is traced.
 
     @classmethod
     def parse(cls, params: Any, log_density: Any, observed: Any, derived: Any) -> Definition:
@@ -91,6 +88,15 @@ class Definition:
         entries = *self.params.values(), self.log_density, self.observed, self.derived
         return frozenset().union(*(x.packages for x in entries if isinstance(x, UserFunction)))
 
+    def rewritten(self) -> Definition:
+        def mark(entry: Any) -> Any:
+            is_function = isinstance(entry, UserFunction)
+            return dataclasses.replace(entry, is_rewritten=True) if is_function else entry
+
+        params = {name: mark(entry) for name, entry in self.params.items()}
+        functions = map(mark, (self.log_density, self.observed, self.derived))
+        return Definition(params, self.order, *functions, self.snapshot)
+
     def parents(self, name: str) -> list[str]:
         return _parents(self.params[name])
 
@@ -102,7 +108,7 @@ class Definition:
                 entry = self.params[name]
                 if isinstance(entry, UserFunction):
                     entry = _checked_declaration(name, entry(values, data))
-                values[name] = visit(name, entry)
+                values[name] = visit(name, jax.tree.map(unpinned, entry))
         return {name: values[name] for name in self.params}
 
     def evaluate(self, data: Any, part: Callable[[str, Declaration], Array]) -> Evaluation:
@@ -123,9 +129,17 @@ class Definition:
 
     def user_terms(self, values: Mapping[str, Array], data: Any) -> dict[str, Array]:
         """The named scalars of ``log_density`` and ``observed``."""
-        terms = functools.partial(self._user_terms, values, data)
+        terms = self.log_density_terms(values, data)
         with traced_as(self.snapshot):
-            return dict(with_zero_weights(terms) if self.weighs_log_probs else terms())
+            likelihoods = pointwise(self.observed, values, data) if self.observed else {}
+        for name, each in likelihoods.items():
+            if name in terms:
+                raise ValueError(
+                    f"observed and log_density both have a term {name!r}, which would be counted "
+                    "twice. Remove it from log_density, or rename it."
+                )
+            terms[name] = each.sum()
+        return terms
 
     def derived_values(self, values: Mapping[str, Array], data: Any) -> dict[str, Array]:
         if self.derived is None:
@@ -139,17 +153,6 @@ class Definition:
                 raise ValueError(f"derived returns {name!r}, which is {other}. Rename it.")
             found[name] = value
         return found
-
-    def _user_terms(self, values: Mapping[str, Array], data: Any) -> Mapping[str, Array]:
-        terms = OrderedDict(self.log_density_terms(values, data))  # JAX would sort a plain dict.
-        for name, each in pointwise(self.observed, values, data).items() if self.observed else ():
-            if name in terms:
-                raise ValueError(
-                    f"observed and log_density both have a term {name!r}, which would be counted "
-                    "twice. Remove it from log_density, or rename it."
-                )
-            terms[name] = each.sum()
-        return terms
 
     def log_density_terms(self, values: Mapping[str, Array], data: Any) -> dict[str, Array]:
         if self.log_density is None:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+
+from pullback.model.rewriting import rewritten
 
 
 def suggestion(name: object, options: Iterable[object]) -> str:
@@ -23,6 +26,7 @@ class UserFunction:
     label: str
     fn: Callable[..., Any]
     needs: tuple[str, ...]
+    is_rewritten: bool = False  # It is run from its trace, at the cost of tracing it twice.
 
     @classmethod
     def inspect(cls, label: str, fn: Any, params: Collection[str]) -> UserFunction:
@@ -55,7 +59,8 @@ class UserFunction:
             raise ValueError(f"{self.label} asks for data, but there is none. Pass data= to Model.")
         arguments = {name: data if name == "data" else values[name] for name in self.needs}
         try:
-            return self.fn(**arguments)
+            call = functools.partial(self.fn, **arguments)
+            return rewritten(call) if self.is_rewritten else call()
         except jax.errors.TracerArrayConversionError as error:
             raise TypeError(
                 f"{self.label} passes a parameter or data to NumPy or SciPy, which JAX cannot "

@@ -8,11 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from pullback.base.jaxprs import USER, authored
+from pullback.base.columns import require_same_order
+from pullback.base.jaxprs import authored
+from pullback.base.rounding import require_resolved
+from pullback.model.data import row_labels
+from pullback.model.rounding import CLOSED_OVER
 from pullback.model.broadcasts import require_no_sum_over_pairs
 from pullback.model.cache import per_signature
 from pullback.model.indices import IndexCheck
 from pullback.model.model import Model
+from pullback.model.solvers import raises_error
 
 
 class _Survey:
@@ -25,12 +30,13 @@ class _Survey:
 
         program = jax.make_jaxpr(everything)(model, np.ones(model.dimension))
         require_no_sum_over_pairs(program)
+        for constant in model.identity.constants:
+            require_resolved(constant, CLOSED_OVER)
         packages = model.definition.packages
         self.indices = IndexCheck(program, packages)
-        # A library's callback in a branch is how it raises an error, and computes nothing.
         self.calls_python = any(
-            equation.primitive.name == "pure_callback" and (author == USER or "cond" not in within)
-            for equation, author, within in authored(program, packages)
+            equation.primitive.name == "pure_callback" and not raises_error(equation, author)
+            for equation, author, _ in authored(program, packages)
         )
 
 
@@ -43,8 +49,9 @@ def require_indices_in_range(model: Model, u: np.ndarray) -> None:
 
 
 def require_sound(model: Model) -> None:
-    """Raise for an accidental broadcast, and for data or arguments that rounding would spoil."""
+    """Raise for rows that are paired wrongly, and for numbers that rounding spoils."""
     survey = _survey(model)
+    require_same_order(row_labels(model.packed_data))
     if not jax.config.jax_enable_x64:
         for path, leaf in jax.tree.leaves_with_path(model.packed_data):
             if _is_spoilt_in_32_bits(leaf):

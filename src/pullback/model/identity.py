@@ -19,14 +19,13 @@ import numpy as np
 from jax import Array
 
 from pullback.base.arrays import Shape, is_known
-from pullback.base.closures import Snapshot, snapshot
+from pullback.base.closures import Snapshot, release, snapshot
 from pullback.base.digests import digest
 from pullback.base.fingerprints import fingerprint, without_addresses
 from pullback.base.precision import working_precision
-from pullback.bijectors.custom import Custom
 from pullback.model import data as data_tree
 from pullback.model.definition import Declaration, Definition, bijector_of
-from pullback.model.weights import weighs_log_probs
+from pullback.model.rewriting import holds_users_code, needs_rewriting
 
 
 class Slot(NamedTuple):
@@ -113,7 +112,6 @@ def _trace(source: Source, packed_data: Any) -> Identity:
     slots: list[Slot] = []
     outputs: dict[str, jax.ShapeDtypeStruct] = {}
     description: list[Any] = []
-    nodes: set[type] = set()
 
     def everything(packed: Any, seeds: Mapping[str, Array]) -> list[Any]:
         # Shapes are found on the way, so each parameter's free values stem from one scalar.
@@ -127,7 +125,7 @@ def _trace(source: Source, packed_data: Any) -> Identity:
         outputs.update({name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in values.items()})
         slots.extend(_lay_out({name: declarations[name] for name in definition.params}))
         # Prior draws and the sampler's coordinates come from the declarations themselves.
-        leaves, structure = jax.tree.flatten(declarations, lambda x: bool(nodes.add(type(x))))  # type: ignore[func-returns-value]
+        leaves, structure = jax.tree.flatten(declarations)
         description.extend([without_addresses(structure), *point.terms(), *outputs])
         description.extend(tuple(definition.parents(name)) for name in definition.order)
         numbers = [x for x in leaves if isinstance(x, int | float) or hasattr(x, "dtype")]
@@ -135,11 +133,12 @@ def _trace(source: Source, packed_data: Any) -> Identity:
 
     arguments = packed_data, dict.fromkeys(definition.params, np.float64(0))
     with working_precision():
+        release(jax.tree.leaves(packed_data))
         program = jax.make_jaxpr(everything)(*arguments)
     labels = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(arguments)]
     found = fingerprint(program, labels)
     _require_distinct_rows(outputs)
-    is_opaque = found.is_opaque or any(map(_is_users, nodes))
+    is_opaque = found.is_opaque or holds_users_code(declarations)
     key = (
         *(found.outputs, found.effects, tuple(description), tuple(slots)),
         *(jax.tree.structure(packed_data), tuple(program.in_avals)),
@@ -148,7 +147,7 @@ def _trace(source: Source, packed_data: Any) -> Identity:
     )
     return Identity(
         source,
-        dataclasses.replace(definition, weighs_log_probs=weighs_log_probs(program)),
+        definition.rewritten() if needs_rewriting(program) else definition,
         tuple(slots),
         outputs,
         found.outputs[0],
@@ -171,11 +170,6 @@ def _lay_out(declarations: Mapping[str, Declaration]) -> list[Slot]:
     if start == 0:
         raise ValueError("The parameters have no free elements, so there is nothing to infer.")
     return slots
-
-
-def _is_users(kind: type) -> bool:
-    is_declaration = issubclass(kind, Declaration)
-    return kind is Custom or (is_declaration and not kind.__module__.startswith("pullback."))
 
 
 def _require_distinct_rows(outputs: Mapping[str, jax.ShapeDtypeStruct]) -> None:

@@ -26,17 +26,17 @@ class IndexCheck:
     """
 
     def __init__(self, program: Program, own_packages: Collection[str]) -> None:
-        self._program, self._own = program, own_packages
+        self._own = own_packages
         self._deliberate: list[bool] = []
-        self._can_fail = any(
+        can_fail = any(
             author == USER and _is_index(equation)
             for equation, author, _ in authored(program, own_packages)
         )
-        self._errors = jax.jit(self._run)
+        self._errors = jax.jit(functools.partial(self._run, program)) if can_fail else None
 
     def require_in_range(self, packed_data: Any, *rest: Any) -> None:
         """Raise for an index past the end of an array, or warn if that may be meant."""
-        if not self._can_fail:
+        if self._errors is None:
             return
         leaves, rest = jax.tree.leaves(packed_data), tuple(jax.tree.leaves(rest))
         if found := sorted(self._bad_indices(*leaves, *rest)):
@@ -61,12 +61,12 @@ class IndexCheck:
                     )
 
     def _bad_indices(self, *args: Any) -> Iterator[tuple[bool, str]]:
-        errors = self._errors(*args)
+        errors = self._errors(*args) if self._errors else []
         for is_deliberate, error in zip(self._deliberate, errors, strict=True):
             if fault := error.get():
                 yield is_deliberate, fault
 
-    def _run(self, *args: Any) -> list[checkify.Error]:
+    def _run(self, program: Program, *args: Any) -> list[checkify.Error]:
         errors, deliberate = [], []
 
         def step(caller: str, _: int, equation: JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
@@ -89,7 +89,7 @@ class IndexCheck:
             deliberate.append(any(_is_deliberate(each) for each, its in indices if its == USER))
             return outputs
 
-        interpret(self._program, args, functools.partial(step, USER))
+        interpret(program, args, functools.partial(step, USER))
         self._deliberate = deliberate
         return errors
 

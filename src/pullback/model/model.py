@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from pullback.base.arrays import Numbers, as_float, as_numbers, is_known, show
+from pullback.base.closures import unpinned
 from pullback.base.pytree import Immutable, static
 from pullback.bijectors import Bijector
 from pullback.model import data as data_tree
@@ -94,22 +95,21 @@ class Model(Immutable):
 
     def unconstrained_log_density(self, u: Numbers, jacobian: bool = True) -> Array:
         """The log density at a flat vector, which holds the parameters in declaration order."""
-        self._follow_closures()
-        return _log_density(self, as_float(u), jacobian)
+        return _log_density(self._current(), as_float(u), jacobian)
 
     def constrain(self, u: Numbers) -> dict[str, Array]:
         """The natural-scale value of each parameter at a flat unconstrained vector."""
-        self._follow_closures()
-        return dict(zip(self.definition.params, _constrain(self, as_float(u)), strict=True))
+        values = _constrain(self._current(), as_float(u))
+        return dict(zip(self.definition.params, values, strict=True))
 
     def unconstrain(self, values: Mapping[str, Numbers]) -> Array:
         """The flat unconstrained vector for a natural-scale value of every parameter."""
-        self._follow_closures()
+        model = self._current()
         given = self.checked_values(values, "values")
         missing = [name for name in self.definition.params if name not in given]
         if missing:
             raise ValueError(f"values has no entry for {', '.join(map(repr, missing))}.")
-        u, inside = self.fill(jnp.zeros(self.dimension), given)
+        u, inside = model.fill(jnp.zeros(self.dimension), given)
         if is_known(inside):
             self.require_inside(u, given, inside, "values")
         return u
@@ -121,7 +121,7 @@ class Model(Immutable):
         ``log_density`` gives its terms (``"log_density"`` if it returns one scalar).
         """
         u = self.unconstrain(values)
-        return dict(_terms(self, u))
+        return dict(_terms(jax.tree.map(unpinned, self), u))
 
     def sample_prior(self, seed: int, draws: int) -> dict[str, np.ndarray]:
         """Independent draws from the declared priors, as float64 arrays ``(draw, ...)``.
@@ -201,11 +201,12 @@ class Model(Immutable):
     def _identify(self, source: Source) -> None:
         self._assign(identity=identify(source, self.packed_data), source=source)
 
-    def _follow_closures(self) -> None:
+    def _current(self) -> Model:
         """`refresh`, for calls that are too quick to trace the model unless it may have changed."""
         source = self.source.again()
         if source.snapshot != self.source.snapshot or not self.identity.serves(source):
             self._identify(source)
+        return jax.tree.map(unpinned, self)
 
 
 def refresh(model: Model) -> None:

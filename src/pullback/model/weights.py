@@ -1,29 +1,23 @@
 """A log probability with a weight of 0 adds nothing, even if it is infinite.
 
 In floating point ``0 * inf`` is NaN, so ``mask * dist.log_prob(y)`` would fail at just the filler
-values that it is there to leave out. A model that holds such a product is run from its trace, with
-the log probability set to 0 wherever it is not finite and has no weight.
+values that it is there to leave out. Such a log probability is set to 0 before the product.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import Array
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, Literal
 
-from pullback.base.jaxprs import Program, bind, equations, interpret, opened
+from pullback.base.jaxprs import Program, bind, equations, interpret, opened, shape_of
 from pullback.distributions.base import LOG_PROB_SCOPE
-
-Result = TypeVar("Result")
 
 # What these make of log probabilities are log probabilities still.
 _LINEAR = {"add", "add_any", "sub", "neg", "reduce_sum", "select_n", "convert_element_type"}
 _LINEAR |= {"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "gather", "mul", "div"}
-_PRODUCTS = {"mul", "dot_general"}
 
 
 class _Value(NamedTuple):
@@ -44,31 +38,28 @@ def weighs_log_probs(program: Program) -> bool:
     return any(products)
 
 
-def with_zero_weights(fn: Callable[[], Result]) -> Result:
-    """``fn()``, where it gives a pytree of arrays."""
-    program, shapes = jax.make_jaxpr(fn, return_shape=True)()
-
+def run_with_zero_weights(program: Program) -> list[Any]:
     def step(_: int, equation: JaxprEqn, inputs: list[_Value]) -> Sequence[_Value]:
         arrays, marks = [x.array for x in inputs], [x.is_log_prob for x in inputs]
         if (inner := _call_to_open(equation, marks)) is not None:
             return interpret(inner, inputs, step, _Value)
         if _is_weighting(equation, marks):
             i = marks.index(True)
-            arrays[i] = _where_weighted(arrays[i], arrays[1 - i])
+            log_prob, weight = arrays[i], arrays[1 - i]
+            is_left_out = (weight == 0) & ~jnp.isfinite(log_prob)
+            arrays[i] = jnp.where(is_left_out, jnp.zeros_like(log_prob), log_prob)
         return [_Value(x, _gives_log_prob(equation, marks)) for x in bind(equation, arrays)]
 
-    outputs = interpret(program, [], step, _Value)
-    return jax.tree.unflatten(jax.tree.structure(shapes), [x.array for x in outputs])
-
-
-def _where_weighted(log_prob: Array, weight: Array) -> Array:
-    return jnp.where((weight == 0) & ~jnp.isfinite(log_prob), jnp.zeros_like(log_prob), log_prob)
+    return [x.array for x in interpret(program, [], step, _Value)]
 
 
 def _is_weighting(equation: JaxprEqn, marks: Sequence[bool]) -> bool:
-    if equation.primitive.name not in _PRODUCTS or sum(marks) != 1 or _is_ours(equation):
+    name, atoms = equation.primitive.name, equation.invars
+    is_dot = name == "dot_general" and all(len(shape_of(x)) == 1 for x in atoms)
+    if not (name == "mul" or is_dot) or sum(marks) != 1 or _is_ours(equation):
         return False
-    return equation.primitive.name == "mul" or all(x.aval.ndim == 1 for x in equation.invars)  # type: ignore[attr-defined]
+    weight = atoms[marks.index(False)]
+    return not (isinstance(weight, Literal) and weight.val != 0)
 
 
 def _gives_log_prob(equation: JaxprEqn, marks: Sequence[bool]) -> bool:

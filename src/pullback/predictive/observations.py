@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import secrets
@@ -25,7 +26,6 @@ from pullback.model import data as data_tree
 from pullback.model.draws import DrawFunction
 from pullback.model.functions import UserFunction
 from pullback.model.observed import entries, observed_shape, pointwise, spread_over
-from pullback.model.weights import with_zero_weights
 from pullback.predictive.covariates import require_no_covariate_in_prior
 from pullback.results import Fit
 
@@ -80,7 +80,7 @@ def predict(
 
 
 def _log_likelihoods(observed: UserFunction, data: Any, values: Mapping[str, Array]) -> _Outcome:
-    found = with_zero_weights(lambda: OrderedDict(pointwise(observed, values, data)))
+    found = pointwise(observed, values, data)
     return OrderedDict((name, (x, jnp.isnan(x).any())) for name, x in found.items())
 
 
@@ -110,7 +110,7 @@ def _for_each_draw(
     model: Model, fit: Any, observed: Any, data: Any, seed: int | None
 ) -> dict[str, np.ndarray]:
     refresh(model)
-    function = _function(model, observed)
+    function = dataclasses.replace(_function(model, observed), is_rewritten=True)
     leading, rows = _rows(model, fit, function)
     packed = model.packed_data if data is None else data_tree.updated(model.packed_data, data)
     replaced = frozenset(data) if isinstance(packed, dict) and data is not None else None

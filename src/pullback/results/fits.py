@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class Fits:
     tunings: list[Tuning | None]
     seed: int
     superchains: int | None
+    _stamps: dict[int, dict[str, np.ndarray]] = field(default_factory=dict)  # Of each one's model.
 
     @property
     def healthy(self) -> np.ndarray:
@@ -61,10 +62,16 @@ class Fits:
             seed=self.seed,
             tuning=tuning,
             superchains=self.superchains,
+            continuation=dict(self._stamps.get(index % len(self), {})),
         )
         known = fit.problems
         fit.model_problems.extend(p for p in self.problems[index] if p not in known)
         return fit
+
+    def store_draws(self, index: int, fit: Fit) -> None:
+        store_row(self.draws, index, fit.draws, len(self))
+        store_row(self.stats, index, fit.stats, len(self))
+        self._stamps[index] = {name: fit.continuation[name] for name in ("model", "data")}
 
     def __repr__(self) -> str:
         return f"Fits({len(self)} data sets; {np.sum(~self.healthy)} with problems)"

@@ -12,6 +12,7 @@ from typing import TypeAlias
 import jax
 import numpy as np
 
+from pullback import provenance
 from pullback.checks import require_right_log_dets
 from pullback.model import Model
 from pullback.model.starts import Init
@@ -23,7 +24,7 @@ from pullback.sampling.improper import level_tails
 from pullback.sampling.kernels import State
 from pullback.sampling.metric import DENSE_UP_TO
 from pullback.sampling.placement import parallelism, platform
-from pullback.sampling.probes import unseen_problems
+from pullback.sampling.probes import may_feel_rounding, unseen_problems
 from pullback.sampling.programs import kept_outputs
 from pullback.sampling.progress import progress_bar
 from pullback.sampling.recording import Recording
@@ -110,12 +111,15 @@ def _sample_together(
 
     def fit_of(i: int) -> Fit | None:
         fit = recording.fit(warmup.tuning(i), members[i][1].seed, i)
+        fit.continuation.update(provenance.stamp(members[i][0]))
         vars(fit)["diagnostics"] = diagnostics[i]
         # Too few draws is the caller's choice, and no reason to try again.
         kinds = {problem.kind for problem in fit.problems} - {"low_ess", "non_finite"}
         unseen = unseen_problems(fit, model, level[i], spread.of(i))
         unseen += recording.derived_problems
-        return None if kinds or unseen or slowness(fit) > TOO_SLOW else fit
+        metric = chains.metric
+        is_fine = may_feel_rounding(members[i][0], metric.centre[i], metric.scale[i])
+        return None if kinds or unseen or is_fine or slowness(fit) > TOO_SLOW else fit
 
     return [fit_of(i) for i in range(len(members))]
 

@@ -30,7 +30,7 @@ def capture(warmup: ResponsiveWarmup, recording: Recording) -> dict[str, np.ndar
     chains, model = warmup.chains, warmup.chains.target.model
     arrays = {
         "layout": layout(model),
-        **chains.target.provenance,
+        **chains.target.stamp,
         "keys": chains.keys,
         "start": recording.start,
         "planned": recording.planned,

@@ -24,7 +24,7 @@ def describe(run: Run, earlier: Fit | None) -> dict[str, Any]:
         "settings": dataclasses.asdict(settings) | {"dtype": settings.dtype.name},
         "parameters": continuation.layout(model),
         "derived quantities": {k: x.shape for k, x in model.identity.outputs.items()},
-        "data": run.chains.target.provenance["data"].item(),
+        "data": run.chains.target.stamp["data"].item(),
         "tuning": earlier and digest(earlier.continuation),
         "software": record.software,
         "code": digest([record.density, *record.outputs.values()]),

@@ -167,7 +167,7 @@ class _Collector:
         fit = self.waiting.pop(index)
         _store(self.fits, index, fit)
         if isinstance(fit, Fit) and self.reduce is None:
-            self._store_draws(index, fit)
+            self.fits.store_draws(index, fit)
         elif isinstance(fit, Fit) and self.reduce is not None:
             self._store_reduced(index, fit, self.reduce)
         self.stored[index] = True
@@ -183,7 +183,7 @@ class _Collector:
             for index in sorted(self.waiting):
                 self.store(index)
         for index, fit, _ in self.unreduced:
-            self._store_draws(index, fit)
+            self.fits.store_draws(index, fit)
         fits, unfinished = self.fits, ~self.stored
         message = f"The run was interrupted after {self.stored.sum()} of {len(fits)} data sets."
         for index in np.flatnonzero(unfinished).tolist():
@@ -196,10 +196,6 @@ class _Collector:
             fits.draws[name] = draws if draws.dtype.kind == "f" else draws.astype(float)
             fits.draws[name][failed] = np.nan
         return failed.count(False)
-
-    def _store_draws(self, index: int, fit: Fit) -> None:
-        store_row(self.fits.draws, index, fit.draws, len(self.fits))
-        store_row(self.fits.stats, index, fit.stats, len(self.fits))
 
     def _store_reduced(self, index: int, fit: Fit, reduce: Callable[[Fit], Any]) -> None:
         try:

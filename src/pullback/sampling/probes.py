@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import jax
 import numpy as np
 
-from pullback.model import Model
+from pullback.model import Model, rounding
 from pullback.results import Fit, Problem
 from pullback.results.diagnostics import ESS_LIMIT, MIN_DRAWS
 from pullback.results.elements import Elements
@@ -17,7 +17,8 @@ from pullback.sampling.chains import Chains, Plan
 from pullback.sampling.recording import Spread
 from pullback.sampling.target import Target
 
-_POINTS = 400
+_POINTS, _ROUNDING_POINTS = 400, 64
+_FAR_ABOVE_ROUNDING, _NOTICEABLE_SHIFT = 100, 0.1  # In rounding steps, and in posterior sds.
 # Root mean square over mean absolute value: 1.25 for a normal, 1.57 for Student's t with 3 df.
 _HEAVY_TAIL = 2.0
 _IMPROPER = (
@@ -34,12 +35,42 @@ def probe(fit: Fit, chains: Chains, plan: Plan) -> list[Problem]:
     if (axes := improper.runaway_axes(chains)).size:
         return list(_problem("improper", _owners(target.model, axes), _IMPROPER))
     with np.errstate(all="ignore"):
-        window = chains.window(plan, -(-_POINTS // chains.shape[0]))
-        z = window.z.reshape(-1, target.model.dimension)[-_POINTS:]
-        # Without hierarchical parameters there is no conditioning, and v is u.
-        u = target.inspect(chains.metric.unwhiten(z, z)[0], chains.conditioning).u
+        u = _further_draws(chains, plan, _POINTS)
         level = _owners(target.model, improper.level_beyond_draws(target, u))
         return [*_problem("improper", level, _IMPROPER), *_saturated(target, u)]
+
+
+def may_feel_rounding(model: Model, centre: np.ndarray, scale: np.ndarray) -> bool:
+    """Whether the metric is fine enough, beside any float32 input, to be worth the test."""
+    relative, absolute = rounding.relative_and_absolute_step(model)
+    return bool((scale < _FAR_ABOVE_ROUNDING * np.maximum(relative * abs(centre), absolute)).any())
+
+
+def rounded_inputs(chains: Chains, plan: Plan) -> list[Problem]:
+    model, metric = chains.target.model, chains.metric
+    if chains.target.dtype != np.float64 or not may_feel_rounding(
+        model, metric.centre, metric.scale
+    ):
+        return []
+    with np.errstate(all="ignore"):
+        shifts = rounding.shifts(model, _further_draws(chains, plan, _ROUNDING_POINTS))
+    message = (
+        "{} arrived in float32 or less, and rounding to that can move this posterior by about "
+        "{:.2g} of its sds. Keep the values in float64 from their source (np.array, since "
+        "jnp.array rounds to float32). If they are exact, pass np.asarray(values, np.float64)."
+    )
+    return [
+        Problem("precision", (), message.format(label, shift))
+        for label, shift in shifts.items()
+        if shift > _NOTICEABLE_SHIFT
+    ]
+
+
+def _further_draws(chains: Chains, plan: Plan, count: int) -> np.ndarray:
+    window = chains.window(plan, -(-count // chains.shape[0]))
+    z = window.z.reshape(-1, chains.target.model.dimension)[-count:]
+    # Without hierarchical parameters there is no conditioning, and v is u.
+    return chains.target.inspect(chains.metric.unwhiten(z, z)[0], chains.conditioning).u
 
 
 def unseen_problems(fit: Fit, model: Model, level: np.ndarray, spread: Spread) -> list[Problem]:

@@ -179,7 +179,7 @@ def _inspect(
     def at(request: Array) -> Array:
         u = v = request[0]
         if target is not None:
-            u = jnp.where(are_declared > 0, u, position(model, source, v).u)
+            u = jnp.where(are_declared > 0, u, prior_position(model, source, v).u)
             v = standardise(model, target, u)
 
         def log_density(v: Array, nudge: Array) -> Array:

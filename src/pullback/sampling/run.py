@@ -18,7 +18,7 @@ from pullback.sampling.chains import Chains
 from pullback.sampling.improper import level_tails
 from pullback.sampling.memory import bytes_needed, memory_limit
 from pullback.sampling.metric import DENSE_UP_TO
-from pullback.sampling.probes import probe, unseen_problems
+from pullback.sampling.probes import probe, rounded_inputs, unseen_problems
 from pullback.sampling.recording import Recording
 from pullback.sampling.responses import ResponsiveWarmup
 from pullback.sampling.settings import Settings
@@ -139,7 +139,7 @@ class Run:
         found = probe(fit, chains, self.warmup.plan()) or unseen_problems(
             fit, chains.target.model, level_tails(chains), self.recording.spread()
         )
-        fit.model_problems.extend(found)
+        fit.model_problems.extend(found + rounded_inputs(chains, self.warmup.plan()))
         if goal is not None and not _least_ess(fit) >= goal:
             message = (
                 f"The least ESS is {_least_ess(fit):.0f}, short of until_ess={goal:g}, after "

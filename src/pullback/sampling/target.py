@@ -94,10 +94,8 @@ class Target:
                 self._own[i] = np.stack([jax.tree.leaves(each)[i] for each in datasets])
 
     @functools.cached_property
-    def provenance(self) -> dict[str, np.ndarray]:
-        """What a fit stores of the model and its data."""
-        record = provenance.Record.of(self.model)
-        return {"model": record.as_array(), "data": np.asarray(provenance.data_digest(self.model))}
+    def stamp(self) -> dict[str, np.ndarray]:
+        return provenance.stamp(self.model)
 
     @functools.cached_property
     def _data(self) -> list[tuple[Any, Any]]:
