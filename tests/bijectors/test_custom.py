@@ -2,8 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import pullback as pb
+from tests.compiling import quick_jit
 
 pytestmark = pytest.mark.usefixtures("x64")
 WEIGHTS = np.arange(1.0, 5.0)
@@ -52,3 +54,42 @@ def test_bad_arguments_are_named():
         pb.bijector(jnp.cumsum, shape=3000)
     with pytest.raises(TypeError, match="log_det must be a function"):
         pb.bijector(jnp.exp, log_det=0.0)
+
+
+TANH = pb.bijector(jnp.tanh, jnp.arctanh)
+
+
+@pytest.mark.parametrize(
+    "bijector",
+    [
+        TANH,
+        pb.chain(pb.affine(0, 1), pb.repeat(TANH, 2)),
+        pb.bijector(jnp.tanh, jnp.arctanh, log_det=lambda u: jnp.log1p(-(jnp.tanh(u) ** 2))),
+        pb.bijector(lambda u: jnp.tanh(u[::-1]), lambda x: jnp.arctanh(x[::-1]), shape=2),
+    ],
+)
+def test_a_transformed_density_is_right_where_forward_saturates(bijector):
+    points = np.array([0.9999999, -0.999999, 0.9999, 0.3], np.float32)
+    log_prob = jax.value_and_grad(
+        lambda x: pb.Transformed(pb.Normal(0, 6), bijector).log_prob(jnp.full(bijector.shape, x))
+    )
+    with jax.enable_x64(False):
+        found = np.array(quick_jit(jax.vmap(log_prob))(points)) / np.prod(bijector.shape)
+    x = points.astype(float)
+    value = stats.norm(0, 6).logpdf(np.arctanh(x)) - np.log1p(-(x**2))
+    assert value[0] == pytest.approx(11.578, abs=1e-3)
+    np.testing.assert_allclose(found, [value, (2 * x - np.arctanh(x) / 36) / (1 - x**2)], rtol=1e-5)
+
+
+@pytest.mark.parametrize("loop", ["scan", "while"])
+def test_an_inverse_found_by_search_does_not_supply_the_log_det(loop):
+    def bisect(x):
+        def halve(_, ends):
+            middle = ends.mean()
+            return ends.at[(1000 + 3 * middle > x).astype(int)].set(middle)
+
+        steps = 70 if loop == "scan" else jnp.where(x > 0, 70, 71)
+        return jax.lax.fori_loop(0, steps, halve, jnp.stack([-x, x]))[1]
+
+    found = quick_jit(pb.bijector(lambda u: 1000 + 3 * u, bisect).inverse_and_log_det)(2500.0)
+    assert found == pytest.approx((500, -np.log(3)))

@@ -91,6 +91,12 @@ class Bijector(Immutable, ABC):
         x = self._one_point(x, "x", self.shape)
         return self._in_precision_of(x)._inverse(x)
 
+    def inverse_and_log_det(self, x: Numbers) -> tuple[Array, Array]:
+        """``u`` and the scalar ``log |det du/dx|``, which is minus the forward log-det at ``u``."""
+        x = self._one_point(x, "x", self.shape)
+        u, log_det = self._in_precision_of(x)._inverse_and_log_det(x)
+        return u, jnp.asarray(log_det, x.dtype)
+
     def contains(self, x: Numbers) -> Array:
         """Whether some finite ``u`` maps to ``x``. Boundaries are not contained."""
         x = as_float(x)
@@ -98,6 +104,10 @@ class Bijector(Immutable, ABC):
         error = jnp.abs(self.forward(u) - x)
         size = jnp.max(jnp.abs(x), initial=1.0)
         return jnp.all(jnp.isfinite(u)) & jnp.all(error <= EQUALITY_TOLERANCE * size)
+
+    def _inverse_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        u = self._inverse(x)
+        return u, -self.forward_and_log_det(u)[1]
 
     def _free_elements(self, x: Array) -> Array:
         free = free_indices(self.free_shape, self.shape)

@@ -49,6 +49,13 @@ class Chain(Bijector):
             x = link.inverse(x)
         return x
 
+    def _inverse_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        total = jnp.zeros((), x.dtype)
+        for link in reversed(self.links):
+            x, log_det = link.inverse_and_log_det(x)
+            total += log_det
+        return x, total
+
 
 class Repeat(Bijector):
     unit: Bijector
@@ -77,6 +84,10 @@ class Repeat(Bijector):
 
     def _inverse(self, x: Array) -> Array:
         return over_leading_axes(self.unit.inverse, x, self.unit.shape)
+
+    def _inverse_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        u, log_dets = over_leading_axes(self.unit.inverse_and_log_det, x, self.unit.shape)
+        return u, jnp.sum(log_dets)
 
 
 def over_leading_axes(fn: Callable[[Array], Any], points: Array, shape: tuple[int, ...]) -> Any:

@@ -13,11 +13,15 @@ from pullback.base.arrays import ShapeLike, as_shape
 from pullback.base.pytree import static
 from pullback.bijectors.base import Bijector, UnclearCoordinatesError, free_indices
 from pullback.bijectors.structure import is_elementwise
+from pullback.special.derivatives import gradient_only_where
+from pullback.special.logspace import safe_log
 
 Map = Callable[[Array], Array]
 
 # The most elements whose full Jacobian is ever formed and factored, at cubic cost.
 MAX_DENSE_SIZE = 2048
+# The most roundings that a function such as tanh is expected to be out by.
+_ROUNDINGS = 16
 
 
 class Custom(Bijector):
@@ -58,6 +62,45 @@ class Custom(Bijector):
                 "scale. Pass one: pb.bijector(forward, inverse)."
             )
         return jnp.asarray(self.inverse_fn(x))
+
+    def _inverse_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        """Where ``forward`` flattens, as tanh does, its slope is lost but the inverse's is not.
+
+        An inverse found by search may have a wrong slope, so that is used only to restore digits:
+        where the two log-dets differ by no more than rounding ``x`` can explain.
+        """
+        u, by_forward = super()._inverse_and_log_det(x)
+        if not self._can_differentiate_inverse(x):
+            return u, by_forward
+        by_inverse, condition = self._differentiate_inverse(x)
+        rounding = _ROUNDINGS * jnp.finfo(x.dtype).eps * condition
+        is_lost, is_finite = by_forward == jnp.inf, jnp.isfinite(by_inverse)
+        agrees = is_lost | (jnp.abs(by_forward - by_inverse) <= rounding)
+        is_flat = (condition > _ROUNDINGS * x.size) & is_finite & agrees
+        # A side that is infinite moves to a harmless point, where it cannot spoil gradients.
+        by_forward = -self.forward_and_log_det(jnp.where(is_flat & is_lost, 0, u))[1]
+        x = jnp.where(is_finite, x, self.forward(jnp.zeros_like(u)))
+        by_inverse, _ = self._differentiate_inverse(gradient_only_where(is_flat, x))
+        return u, jnp.where(is_flat, by_inverse, by_forward)
+
+    def _differentiate_inverse(self, x: Array) -> tuple[Array, Array]:
+        """The inverse's log-det, and how far ``u`` moves for a relative change in ``x``."""
+        if self.is_elementwise:
+            u, pull_back = jax.vjp(self._inverse, x)
+            slopes = jnp.abs(pull_back(jnp.ones_like(u))[0])
+            return jnp.sum(safe_log(slopes)), jnp.sum(slopes * jnp.abs(x))
+        jacobian = jax.jacrev(self._inverse)(x).reshape(x.size, x.size)
+        return jnp.linalg.slogdet(jacobian)[1], jnp.sum(jnp.abs(jacobian * x.ravel()))
+
+    def _can_differentiate_inverse(self, x: Array) -> bool:
+        # A log_det that was given may be there to avoid a full Jacobian.
+        if self.changes_dimension or not (self.is_elementwise or self.log_det_fn is None):
+            return False
+        try:
+            jax.eval_shape(self._differentiate_inverse, x)
+        except (ValueError, NotImplementedError):  # It has a while loop or a callback.
+            return False
+        return True
 
 
 def bijector(

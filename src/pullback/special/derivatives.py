@@ -1,4 +1,4 @@
-"""Derivatives of functions that loop until they converge, which JAX cannot reverse."""
+"""Derivatives where JAX's own fail: through loops that run to convergence, and past a NaN."""
 
 from __future__ import annotations
 
@@ -12,6 +12,35 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 Result = TypeVar("Result")
+
+
+@jax.custom_jvp
+def stand_in(is_kept: Array, x: Array, other: Array) -> Array:
+    """``where(is_kept, x, other)``, in the shape of ``x``, differentiated as if it were ``x``.
+
+    That spares the gradient a selection, where the result of using ``other`` is to be discarded.
+    """
+    return jnp.where(is_kept, x, other)
+
+
+stand_in.defjvps(None, lambda tangent, *_: tangent, None)
+
+
+@jax.custom_jvp
+def _gated(is_open: Array, x: Array) -> Array:
+    return x
+
+
+_gated.defjvps(None, lambda tangent, _, is_open, x: jnp.where(is_open, tangent, 0))
+
+
+def gradient_only_where(is_open: Array, x: Array) -> Array:
+    """``x``, broadcast against ``is_open``. Where that is false no gradient passes, not even NaN.
+
+    The value does not depend on ``is_open``, so a formula that is evaluated once to find its bad
+    elements, and again behind this gate, is compiled into one evaluation.
+    """
+    return _gated(*jnp.broadcast_arrays(is_open, x))
 
 
 def restrict(

@@ -1,12 +1,19 @@
-"""Elementary functions that keep their precision in both tails."""
+"""Elementary functions that keep their precision in both tails.
+
+An infinite result has a finite derivative here. Reverse mode multiplies the derivative of a masked
+term by 0, and an infinite one would turn the whole gradient into NaN.
+"""
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 
 @jax.custom_jvp
@@ -22,14 +29,78 @@ def log_sigmoid(x: Array) -> Array:
     return -softplus(-x)
 
 
+def log_indicator(holds: ArrayLike) -> Array:
+    """0 or ``-inf``. Adding it, rather than selecting ``-inf``, costs the gradient nothing."""
+    return jnp.where(holds, 0.0, -jnp.inf)
+
+
+@jax.custom_jvp
+def safe_log(x: Array) -> Array:
+    """``log(x)``, with a derivative of 0 at 0."""
+    return jnp.log(x)
+
+
+safe_log.defjvps(lambda tangent, _, x: tangent / jnp.where(x == 0, jnp.inf, x))
+
+
+@jax.custom_jvp
+def safe_log1p(x: Array) -> Array:
+    """``log(1 + x)``, with a derivative of 0 at -1."""
+    return jnp.log1p(x)
+
+
+safe_log1p.defjvps(lambda tangent, _, x: tangent / jnp.where(x == -1, jnp.inf, 1 + x))
+
+
+@jax.custom_jvp
+def safe_exp(x: Array) -> Array:
+    """``exp(x)``, with a derivative of 0 where it overflows."""
+    return jnp.exp(x)
+
+
+@safe_exp.defjvp
+def _safe_exp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    value = safe_exp(*primals)
+    return value, tangents[0] * jnp.where(value == jnp.inf, 0, value)
+
+
+@jax.custom_jvp
 def times_log(weight: Array, log_x: Array) -> Array:
-    """``log(x ** weight)`` from ``log(x)``, with ``0 ** 0 = 1``."""
+    """``log(x ** weight)`` from ``log(x)``, with ``0 ** 0 = 1``.
+
+    Where ``log(x)`` is infinite, the derivative in ``weight`` is 0.
+    """
     return weight * jnp.where((weight == 0) & jnp.isinf(log_x), 0, log_x)
 
 
+times_log.defjvps(
+    lambda tangent, _, weight, log_x: tangent * jnp.where(jnp.isinf(log_x), 0, log_x),
+    lambda tangent, _, weight, log_x: tangent * weight,
+)
+
+
 def log_power(exponent: Array, x: Array) -> Array:
-    """``log(x ** exponent)``, with a finite gradient where both are 0."""
-    return exponent * jnp.log(jnp.where(exponent == 0, 1, x))
+    """``log(x ** exponent)``, whose derivatives in ``x`` all vanish where ``exponent`` is 0."""
+    return times_log(exponent, safe_log(jnp.where(exponent == 0, 1, x)))
+
+
+def log_weighted_sum(weights: Sequence[Array], logs: Sequence[Array]) -> Array:
+    """``log(sum(weight * exp(log)))``, in which a term of weight 0 adds nothing.
+
+    The weights stay out of log space, where the derivative in a weight of 0 would be lost. Where
+    that derivative is infinite, or too large for a float, it is 0.
+    """
+    terms = [
+        jnp.where(weight == 0, -jnp.inf, jnp.log(weight) + log)
+        for weight, log in zip(*jax.lax.stop_gradient((weights, logs)), strict=True)
+    ]
+    largest = functools.reduce(jnp.maximum, terms)
+    limit = math.log(jnp.finfo(largest.dtype).max / 2)
+    total = sum(
+        weight * jnp.exp(jnp.where(log - largest < limit, log - largest, -jnp.inf))
+        for weight, log in zip(weights, logs, strict=True)
+    )
+    return largest + jnp.log(jnp.where(total > 0, total, 1))
 
 
 @jax.custom_jvp
@@ -38,7 +109,7 @@ def log1mexp(x: Array) -> Array:
     return jnp.where(x > -math.log(2), jnp.log(-jnp.expm1(x)), jnp.log1p(-jnp.exp(x)))
 
 
-log1mexp.defjvps(lambda tangent, value, x: -tangent * jnp.exp(x - value))
+log1mexp.defjvps(lambda tangent, value, x: -tangent * safe_exp(x - value))
 
 
 def _gap(a: Array, b: Array) -> Array:
