@@ -115,6 +115,7 @@ CASES = {
         [[0.1, 0.3, 0.8], [0.1, 0.3, 1.2]],
     ),
     "Censored": Case(lambda s: pb.Weibull(1.5, scale=s).censor(0.4, 2.5), (2,), censored_weibull),
+    "Masked": Case(lambda s: pb.Normal(1, s).mask(True), (2,), stats.norm(1, 2).logpdf),
     "Mixture": Case(
         lambda s, w: pb.Mixture(w, [pb.Gamma(2, rate=s), pb.Uniform(0, 2), pb.LogNormal(0, 1)]),
         (2, [0.2, 0.3, 0.5]),
@@ -215,7 +216,7 @@ every_case = pytest.mark.parametrize("name", CASES)
 PRIORS = [
     name
     for name, case in CASES.items()
-    if not case.build(*case.args).is_discrete and name != "Censored"
+    if not case.build(*case.args).is_discrete and name not in ("Censored", "Masked")
 ]
 
 

@@ -18,6 +18,7 @@ from pullback.distributions.discrete import (
     Poisson,
 )
 from pullback.distributions.location_scale import Cauchy, Laplace, Logistic, Normal, StudentT
+from pullback.distributions.masked import Masked
 from pullback.distributions.mixture import Mixture
 from pullback.distributions.multivariate import Dirichlet, MultivariateNormal
 from pullback.distributions.ordered import Ordered
@@ -55,6 +56,7 @@ __all__ = [
     "Laplace",
     "LogNormal",
     "Logistic",
+    "Masked",
     "Mixture",
     "Multinomial",
     "MultivariateNormal",

@@ -7,7 +7,7 @@ import functools
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +27,13 @@ from pullback.base.arrays import (
 from pullback.base.pytree import Immutable, static
 from pullback.bijectors import Bijector
 from pullback.distributions.domains import Domain, parameter
+from pullback.special.logspace import log_indicator
+
+if TYPE_CHECKING:
+    from pullback.distributions.masked import Masked
+
+# Names the operations that finish a log probability, so that one can be recognised in a trace.
+LOG_PROB_SCOPE = "pullback.log_prob"
 
 
 class Pullback(NamedTuple):
@@ -113,7 +120,8 @@ class Distribution(Immutable, ABC):
     def log_prob(self, x: Numbers) -> Array:
         """The normalised log density or mass, elementwise over the batch.
 
-        It is ``-inf`` outside the support, and NaN at NaN or for invalid parameters.
+        It is ``-inf`` outside the support, and NaN at NaN or for invalid parameters. An element
+        that `jax.numpy.where` leaves out adds nothing to the gradient, unless it is NaN in ``x``.
         """
         x = as_float(x)
         batch_ndim = x.ndim - len(self.event_shape)
@@ -125,8 +133,9 @@ class Distribution(Immutable, ABC):
         shape = broadcast_shapes(
             type(self).__name__, x=x.shape[:batch_ndim], parameters=self.batch_shape
         )
-        is_number = ~jnp.isnan(x).any(axis=tuple(range(batch_ndim, x.ndim)))
-        return self._where_valid(self._log_prob(x), shape, is_number)
+        log_prob, inside = self._made_valid()._formula_and_support(x)
+        with jax.named_scope(LOG_PROB_SCOPE):
+            return self._where_valid(log_prob, shape, self._is_number(x), log_indicator(inside))
 
     def sample(self, key: Array, shape: ShapeLike = ()) -> Array:
         """Independent draws, of shape ``shape + self.shape``, from a key of `jax.random.key`.
@@ -151,6 +160,16 @@ class Distribution(Immutable, ABC):
         if broadcast_shapes("expand", shape=shape, parameters=self.batch_shape) != shape:
             raise ValueError(f"expand: batch shape {self.batch_shape} does not fit in {shape}.")
         return self._with(expanded_to=shape)
+
+    def mask(self, where: Numbers) -> Masked:
+        """A likelihood that counts only the observations at which ``where`` is true, or 1.
+
+        Elsewhere `log_prob` is 0 and adds nothing to the gradient, whatever the value, even NaN.
+        ``where`` broadcasts against the batch. Draws are not masked.
+        """
+        from pullback.distributions.masked import Masked
+
+        return Masked(self, where)
 
     def _valid_sample(self, key: Array, shape: Shape) -> Array:
         return self._events_where_valid(self._sample(key, shape), shape)
@@ -200,9 +219,39 @@ class Distribution(Immutable, ABC):
                 valid &= domain.holds(value)
         return valid
 
-    def _where_valid(self, value: Array, shape: Shape, also: Numbers = True) -> Array:
+    def _formula_and_support(self, x: Array) -> tuple[Array, Numbers]:
+        """`_log_prob` as a value, and whether ``x`` is inside the support, so that it stands.
+
+        A family that splits them spares `log_prob` a pass over the data.
+        """
+        return self._log_prob(x), True
+
+    def _is_number(self, x: Array) -> Array:
+        return ~jnp.isnan(x).any(axis=tuple(range(-len(self.event_shape), 0)))
+
+    def _made_valid(self) -> Self:
+        """A copy with valid stand-ins for invalid parameters, for formulas to work on.
+
+        `_where_valid` then makes those elements NaN. A NaN inside a formula would reach the
+        gradient of the parameters that they share with the others, even under a mask.
+        """
+
+        def is_part(node: Any) -> bool:
+            return node is not self and isinstance(node, Distribution)
+
+        copy = jax.tree.map(
+            lambda node: node._made_valid() if is_part(node) else node, self, is_leaf=is_part
+        )
+        traced = [each for each in self._parameters() if isinstance(each[1], jax.core.Tracer)]
+        return self._with(
+            **vars(copy) | {name: domain.or_example(value) for name, value, domain in traced}
+        )
+
+    def _where_valid(
+        self, value: Array, shape: Shape, also: Numbers = True, plus: Numbers = 0.0
+    ) -> Array:
         # Adding the NaN, rather than selecting it, leaves nothing extra in the gradient.
-        return jnp.broadcast_to(value + jnp.where(self._is_valid() & also, 0.0, jnp.nan), shape)
+        return jnp.broadcast_to(value + jnp.where(self._is_valid() & also, plus, jnp.nan), shape)
 
     def _events_where_valid(self, events: Numbers, shape: Shape) -> Array:
         spoilt = self._where_valid(jnp.zeros(()), shape)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Self
+
 import jax.numpy as jnp
 from jax import Array
 
-from pullback.base.arrays import Numbers, as_float
+from pullback.base.arrays import Numbers, as_float, is_known
 from pullback.bijectors.bounds import BETWEEN, require_increasing
 from pullback.bijectors.elementwise import Interval, Point
 from pullback.distributions.base import Moments
@@ -21,6 +23,7 @@ class Uniform(Univariate):
 
     lower: Numbers = parameter(FINITE)
     upper: Numbers = parameter(FINITE)
+    _has_finite_derivatives = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -36,6 +39,14 @@ class Uniform(Univariate):
 
     def _is_valid(self) -> Numbers:
         return super()._is_valid() & (self.lower < self.upper)
+
+    def _made_valid(self) -> Self:
+        if is_known(self):
+            return self
+        valid = self._is_valid()
+        return self._with(
+            lower=jnp.where(valid, self.lower, 0), upper=jnp.where(valid, self.upper, 1)
+        )
 
     def _log_density(self, point: Point) -> Array:
         return -jnp.log(self.upper - self.lower)
@@ -55,6 +66,7 @@ class Beta(Univariate):
 
     a: Numbers = parameter(POSITIVE)
     b: Numbers = parameter(POSITIVE)
+    _has_finite_derivatives = True
 
     @property
     def bounds(self) -> tuple[Numbers, Numbers]:

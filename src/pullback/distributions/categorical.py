@@ -15,14 +15,14 @@ from pullback.distributions.domains import (
     COUNT,
     FINITE,
     INCREASING,
-    LOG_WEIGHT,
+    LOGITS,
     POSITIVE,
     SIMPLEX,
     parameter,
     vector_of,
 )
 from pullback.special.gamma_ratios import log_gamma, log_rising_ratio
-from pullback.special.logspace import log1mexp, log_power, log_sigmoid, times_log
+from pullback.special.logspace import log1mexp, log_power, log_sigmoid, safe_log, times_log
 
 
 def _pick(table: Numbers, classes: Array) -> Array:
@@ -64,7 +64,7 @@ class Categorical(_OneClass):
     """One of 0, ..., K - 1. Give the K classes on the last axis of ``probs=`` or ``logits=``."""
 
     probs: Numbers = parameter(SIMPLEX, default=None, kw_only=True)
-    logits: Numbers = parameter(vector_of(LOG_WEIGHT), default=None, kw_only=True)
+    logits: Numbers = parameter(LOGITS, default=None, kw_only=True)
 
     @property
     def _largest(self) -> int:
@@ -75,8 +75,7 @@ class Categorical(_OneClass):
 
     def _log_pmf(self, count: Array) -> Array:
         if self.logits is None:
-            # Picking first keeps the gradient finite where another class has probability 0.
-            return jnp.log(_pick(self.probs, count))
+            return safe_log(_pick(self.probs, count))
         return _pick(self._log_probs(), count)
 
 
@@ -139,7 +138,7 @@ class Multinomial(_ClassCounts):
     """How many of ``n`` trials fall in each class on the last axis of ``probs=`` or ``logits=``."""
 
     probs: Numbers = parameter(SIMPLEX, default=None, kw_only=True)
-    logits: Numbers = parameter(vector_of(LOG_WEIGHT), default=None, kw_only=True)
+    logits: Numbers = parameter(LOGITS, default=None, kw_only=True)
 
     @property
     def event_shape(self) -> Shape:

@@ -51,10 +51,8 @@ class Censored(Distribution):
         return self.base._is_valid() & (lower < upper)
 
     def _log_prob(self, x: Array) -> Array:
-        (lower, upper), (start, end) = self._limits, self.base.bounds
-        # A value censored at an end of the support has a density that would spoil gradients.
-        is_usable = ((lower < x) & (x < upper)) | ((start < x) & (x < end))
-        log_prob = self.base._log_prob(self.base._point(x, is_usable).x)
+        lower, upper = self._limits
+        log_prob = self.base._log_prob(x)
         if self.lower is not None:
             log_prob = jnp.where(x == lower, self.base.log_cdf(x), log_prob)
         if self.upper is not None:

@@ -21,7 +21,14 @@ from pullback.distributions.domains import (
     parameter,
 )
 from pullback.special.gamma_ratios import log_beta, log_gamma, log_rising_ratio
-from pullback.special.logspace import log_power, log_sigmoid, times_log
+from pullback.special.logspace import (
+    log_indicator,
+    log_power,
+    log_sigmoid,
+    safe_exp,
+    safe_log1p,
+    times_log,
+)
 
 _LARGEST_DIRECT_RATE = 400
 
@@ -32,7 +39,8 @@ def _log_choices(successes: Array, failures: Array) -> Array:
 
 
 def _log_successes_and_failures(successes: Array, failures: Array, probs: Array) -> Array:
-    return log_power(successes, probs) + failures * jnp.log1p(-jnp.where(failures == 0, 0, probs))
+    log_failure = safe_log1p(-jnp.where(failures == 0, 0, probs))
+    return log_power(successes, probs) + times_log(failures, log_failure)
 
 
 def _count_successes(key: Array, n: Numbers, chance: Bernoulli | Binomial, shape: Shape) -> Array:
@@ -97,9 +105,13 @@ class Discrete(Distribution):
         return COUNT.holds(x) & (x <= self._largest)
 
     def _log_prob(self, x: Array) -> Array:
+        log_pmf, inside = self._formula_and_support(x)
+        return log_pmf + log_indicator(inside)
+
+    def _formula_and_support(self, x: Array) -> tuple[Array, Array]:
         inside = self._contains(x)
         count = jnp.where(inside[..., *[None] * len(self.event_shape)], x, 0)
-        return self._log_pmf(count) + jnp.where(inside, 0.0, -jnp.inf)
+        return self._log_pmf(count), inside
 
 
 class Bernoulli(Discrete):
@@ -112,7 +124,7 @@ class Bernoulli(Discrete):
     def _log_pmf(self, count: Array) -> Array:
         if self.logits is None:
             return _log_successes_and_failures(count, 1 - count, self.probs)
-        return log_sigmoid((2 * count - 1) * self.logits)
+        return log_sigmoid(jax.lax.stop_gradient(2 * count - 1) * self.logits)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return _count_successes(key, 1.0, self, shape)
@@ -189,7 +201,7 @@ class Poisson(Discrete):
     def _log_pmf(self, count: Array) -> Array:
         if self.log_rate is None:
             return log_power(count, self.rate) - self.rate - log_gamma(count + 1)
-        return times_log(count, self.log_rate) - jnp.exp(self.log_rate) - log_gamma(count + 1)
+        return times_log(count, self.log_rate) - safe_exp(self.log_rate) - log_gamma(count + 1)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return _count_arrivals(key, self._moments().mean, shape)

@@ -23,7 +23,7 @@ from pullback.special import (
     student_t_tails,
 )
 from pullback.special.gamma_ratios import log_rising_ratio
-from pullback.special.logspace import log_sigmoid
+from pullback.special.logspace import log_indicator, log_sigmoid
 from pullback.special.normal import LOG_SQRT_TWO_PI
 
 
@@ -64,6 +64,8 @@ def half_cauchy_isf(log_sf: Array) -> Array:
 
 
 class LocationScale(Univariate):
+    _has_finite_derivatives = True
+
     if TYPE_CHECKING:
 
         @property
@@ -85,12 +87,20 @@ class LocationScale(Univariate):
     def _standard_moments(self) -> Moments: ...
 
     def _log_prob(self, x: Array) -> Array:
-        # Every x is in the support, so likelihoods pay for no mask.
+        log_density, inside = self._formula_and_support(x)
+        return log_density + log_indicator(inside)
+
+    def _formula_and_support(self, x: Array) -> tuple[Array, Array]:
+        # An infinite x would give the scale an infinite derivative.
+        inside = ~jnp.isinf(x)
+        return self._log_density_at(jnp.where(inside, x, 0)), inside
+
+    def _log_density_at(self, x: Array) -> Array:
         z = (x - self.loc) * (1 / self.scale)  # One division, where the scale is shared.
         return self.standard_log_density(z) - jnp.log(self.scale)
 
     def _log_density(self, point: Point) -> Array:
-        return self._log_prob(point.x)
+        return self._log_density_at(point.x)
 
     def _tails(self, point: Point) -> Tails:
         return self._standard_tails((point.x - self.loc) / self.scale)

@@ -11,16 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pullback.base.arrays import Numbers, Shape, as_numbers, is_known
+from pullback.base.arrays import Numbers, Shape, as_float, as_numbers, is_known
 from pullback.bijectors import Bijector
 from pullback.bijectors.elementwise import Interval, Point
 from pullback.distributions.base import Distribution, Moments, Pullback
 from pullback.distributions.censored import Censored
 from pullback.distributions.domains import SIMPLEX, parameter
+from pullback.distributions.masked import Masked
 from pullback.distributions.quadrature import Edge
 from pullback.distributions.univariate import Univariate
 from pullback.special import Tails
-from pullback.special.logspace import log_add_exp
+from pullback.special.logspace import log_weighted_sum
 
 
 class Mixture(Distribution):
@@ -45,6 +46,8 @@ class Mixture(Distribution):
             raise TypeError("Mixture: components must be distributions, such as pb.Normal(0, 1).")
         if any(isinstance(part, Censored) for part in parts):
             raise TypeError("Mixture: mix the components first, then censor the mixture.")
+        if any(isinstance(part, Masked) for part in parts):
+            raise TypeError("Mixture: mix the components first, then mask the mixture.")
         weights = as_numbers(weights, "Mixture: weights")
         if jnp.shape(weights)[-1:] != (len(parts),):
             raise ValueError(
@@ -103,8 +106,12 @@ class Mixture(Distribution):
     def _moments(self) -> Moments:
         weights = jnp.expand_dims(self.weights, range(-1 - len(self.event_shape), -1))
         parts = [(weights[..., i], *part._moments()) for i, part in enumerate(self.components)]
-        mean = sum(jnp.where(w > 0, w * m, 0) for w, m, _ in parts)
-        variance = sum(jnp.where(w > 0, w * (v + (m - mean) ** 2), 0) for w, m, v in parts)
+
+        def weighted(weight: Array, value: Array) -> Array:
+            return weight * jnp.where((weight == 0) & ~jnp.isfinite(value), 0, value)
+
+        mean = sum(weighted(w, m) for w, m, _ in parts)
+        variance = sum(weighted(w, v) + weighted(w, (m - mean) ** 2) for w, m, v in parts)
         return Moments(mean, jnp.where(jnp.isinf(mean), jnp.inf, variance))
 
     def _is_valid(self) -> Numbers:
@@ -118,9 +125,7 @@ class Mixture(Distribution):
         return first if all(_are_equal(first, other) for other in rest) else None
 
     def _mix(self, log_probs: Iterable[Array]) -> Array:
-        log_weights = jnp.log(self.weights)
-        terms = [log_weights[..., i] + log_prob for i, log_prob in enumerate(log_probs)]
-        return functools.reduce(log_add_exp, terms)
+        return log_weighted_sum(jnp.unstack(as_float(self.weights), axis=-1), list(log_probs))
 
 
 class UnivariateMixture(Mixture, Univariate):
@@ -128,6 +133,7 @@ class UnivariateMixture(Mixture, Univariate):
 
     components: tuple[Univariate, ...]
     __init__ = Mixture.__init__
+    _has_finite_derivatives = True
 
     @property
     def bounds(self) -> tuple[Numbers, Numbers]:
@@ -146,7 +152,7 @@ class UnivariateMixture(Mixture, Univariate):
     def _log_density(self, point: Point) -> Array:
         def log_density(part: Univariate) -> Array:
             own, inside = part._relocate(point, self.bounds)
-            return jnp.where(inside, part._log_density(own), -jnp.inf)
+            return jnp.where(inside, part._guarded(type(part)._log_density, own), -jnp.inf)
 
         return self._mix(map(log_density, self.components))
 
@@ -154,8 +160,16 @@ class UnivariateMixture(Mixture, Univariate):
         tails = [
             part._tails_at(point.x, part._relocate(point, self.bounds)) for part in self.components
         ]
-        log_cdf, log_sf = map(self._mix, zip(*tails, strict=True))
-        return Tails.from_log_odds(log_cdf - log_sf)
+        total = jnp.sum(self.weights, axis=-1)
+        mixed = Tails(*(self._mix(logs) - jnp.log(total) for logs in zip(*tails, strict=True)))
+        is_upper = mixed.log_sf < mixed.log_cdf
+        # Out of log space, the smaller tail keeps its slope in a weight of 0 even where it is 0.
+        smaller = sum(
+            self.weights[..., i] * jnp.exp(each.swapped(is_upper).log_cdf)
+            for i, each in enumerate(tails)
+        )
+        log_smaller = mixed.swapped(is_upper).log_cdf
+        return Tails(log_smaller, jnp.log1p(-smaller / total)).swapped(is_upper)
 
     def _log_mass(self, left: Edge, right: Edge) -> Array:
         # Part by part, since quadrature over the sum could step across a spike.

@@ -22,8 +22,9 @@ from pullback.distributions.domains import (
     vector_of,
 )
 from pullback.distributions.location_scale import standard_normal_log_density
+from pullback.special.derivatives import gradient_only_where
 from pullback.special.gamma_ratios import log_gamma
-from pullback.special.logspace import times_log
+from pullback.special.logspace import safe_log, times_log
 
 
 class Dirichlet(Distribution):
@@ -45,7 +46,7 @@ class Dirichlet(Distribution):
 
     def _log_prob(self, x: Array) -> Array:
         inside = SIMPLEX.holds(x)
-        log_x = jnp.log(jnp.where(inside[..., None], x, 1))
+        log_x = safe_log(jnp.where(inside[..., None], x, 1))
         return jnp.where(inside, self._log_density(log_x), -jnp.inf)
 
     def _log_density(self, log_x: Array) -> Array:
@@ -87,7 +88,8 @@ class MultivariateNormal(Distribution):
         if cov.shape[-1] != cov.shape[-2]:
             raise ValueError(f"MultivariateNormal: cov has shape {cov.shape}, but must be square.")
         if not is_known(cov):
-            return jnp.where(SYMMETRIC.holds(cov)[..., None, None], cholesky(cov), jnp.nan)
+            is_valid = (SYMMETRIC.holds(cov) & CHOLESKY.holds(cholesky(cov)))[..., None, None]
+            return jnp.where(is_valid, cholesky(gradient_only_where(is_valid, cov)), jnp.nan)
         try:
             return np.linalg.cholesky(np.asarray(cov, np.float64))
         except np.linalg.LinAlgError:
@@ -103,7 +105,7 @@ class MultivariateNormal(Distribution):
 
     def _log_prob(self, x: Array) -> Array:
         factor = as_float(self.scale_tril)
-        z = solve_lower(factor, x - self.loc)
+        z = solve_lower(factor, jnp.where(jnp.isinf(x), 0, x) - self.loc)
         log_prob = jnp.sum(standard_normal_log_density(z) - log_diagonal(factor), axis=-1)
         return jnp.where(jnp.isinf(x).any(axis=-1), -jnp.inf, log_prob)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from pullback.base.arrays import Numbers, tree_where
+from pullback.base.arrays import Numbers, is_known, tree_where
 from pullback.bijectors.elementwise import Point
 from pullback.distributions.base import Moments
 from pullback.distributions.domains import FINITE, POSITIVE, parameter
@@ -21,7 +21,7 @@ from pullback.distributions.location_scale import (
 from pullback.distributions.univariate import Univariate
 from pullback.special import Tails, gamma_log_quantile, gamma_tails, normal_quantile, normal_tails
 from pullback.special.gamma_ratios import log_gamma
-from pullback.special.logspace import is_negligible, log1mexp, softplus, times_log
+from pullback.special.logspace import is_negligible, log1mexp, safe_exp, softplus, times_log
 from pullback.special.normal import half_normal_isf, half_normal_log_sf
 
 
@@ -45,12 +45,14 @@ def _half_tails(
 ) -> Tails:
     """The tails of a folded symmetric law, also where ``z`` underflows."""
     is_small = is_negligible(log_z)
-    tails = Tails.from_log_sf(log_sf(jnp.exp(jnp.where(is_small, 0, log_z))))
+    tails = Tails.from_log_sf(log_sf(safe_exp(jnp.where(is_small, 0, log_z))))
     linear = Tails.from_log_cdf(jnp.where(is_small, log_z + log_density_at_zero, -1))
     return tree_where(is_small, linear, tails)
 
 
 class OnPositives(Univariate):
+    _has_finite_derivatives = True
+
     @property
     def bounds(self) -> tuple[Numbers, Numbers]:
         return 0.0, math.inf
@@ -58,7 +60,10 @@ class OnPositives(Univariate):
     def _rate_from(self, rate: Numbers, scale: Numbers) -> Numbers:
         if self._one_of(rate=rate, scale=scale) == "rate":
             return rate
-        return 1 / self._checked("scale", scale, POSITIVE)
+        scale = self._checked("scale", scale, POSITIVE)
+        if is_known(scale):
+            return 1 / scale
+        return 1 / POSITIVE.or_example(scale) + jnp.where(POSITIVE.holds(scale), 0, jnp.nan)
 
 
 class HalfNormal(OnPositives):
@@ -184,7 +189,7 @@ class InverseGamma(OnPositives):
     def _log_density(self, point: Point) -> Array:
         a, log_x = self.concentration, point.log_above_lower
         log_z = jnp.log(self.scale) - log_x
-        return a * log_z - jnp.exp(log_z) - log_x - log_gamma(a)
+        return a * log_z - safe_exp(log_z) - log_x - log_gamma(a)
 
     def _tails(self, point: Point) -> Tails:
         log_z = jnp.log(self.scale) - point.log_above_lower
@@ -208,7 +213,11 @@ class Weibull(OnPositives):
     def _log_density(self, point: Point) -> Array:
         a = self.concentration
         log_z = point.log_above_lower - jnp.log(self.scale)
-        return times_log(a - 1, log_z) - jnp.exp(a * log_z) + jnp.log(a) - jnp.log(self.scale)
+        # At 0 the hazard has a slope in x if a is 1, which its logarithm cannot carry.
+        at_zero = log_z == -jnp.inf
+        hazard = safe_exp(a * jnp.where(at_zero, 0, log_z))
+        hazard = jnp.where(at_zero, point.x / self.scale, hazard)
+        return times_log(a - 1, log_z) - hazard + jnp.log(a) - jnp.log(self.scale)
 
     def _tails(self, point: Point) -> Tails:
         log_z = point.log_above_lower - jnp.log(self.scale)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pullback.base.arrays import Numbers, Shape, as_float, broadcast_shapes
+from pullback.base.arrays import Numbers, Shape, as_float, broadcast_shapes, is_known
 from pullback.bijectors import Bijector, chain, repeat
 from pullback.bijectors.combinators import over_leading_axes
 from pullback.bijectors.elementwise import Point
@@ -16,6 +16,7 @@ from pullback.bijectors.vectors import UnitVector
 from pullback.distributions.base import Distribution, Pullback
 from pullback.distributions.univariate import Univariate
 from pullback.special import Tails
+from pullback.special.derivatives import gradient_only_where
 
 # Stands in for an infinite end of the base's support. Its square is a float in any precision.
 _FAR = 1e15
@@ -77,7 +78,17 @@ class Transformed(Distribution):
     def _is_valid(self) -> Numbers:
         valid = jnp.broadcast_to(self.base._is_valid(), self.base.batch_shape)
         joined = len(self.transform.free_shape) - len(self.base.event_shape)
-        return valid.all(axis=tuple(range(-joined, 0)))
+        return valid.all(axis=tuple(range(-joined, 0))) & _has_valid_parameters(self.transform)
+
+    def _made_valid(self) -> Self:
+        copy = super()._made_valid()
+        if is_known(self.transform):
+            return copy
+        # A bijector has no stand-in, but an invalid one spoils every element alike.
+        is_valid = _has_valid_parameters(self.transform)
+        return jax.tree.map(
+            lambda leaf: leaf if is_known(leaf) else gradient_only_where(is_valid, leaf), copy
+        )
 
     def _expanded_base(self) -> Distribution:
         shape = self.batch_shape + self.transform.free_shape
@@ -89,16 +100,17 @@ class Transformed(Distribution):
 
     def _log_prob(self, x: Array) -> Array:
         transform = self.transform
+        # A steep map has rounded onto a bound by 1, and a power is singular at 0.
+        at_zero, at_one = jax.vmap(transform.forward)(_zeros_and_ones(transform).astype(x.dtype))
+        harmless = jax.lax.stop_gradient(jnp.where(transform.contains(at_one), at_one, at_zero))
 
         def invert(x: Array) -> tuple[Array, Array, Array]:
             inside = transform.contains(x)
-            harmless = transform.forward(jnp.ones(transform.free_shape, x.dtype))
-            y = transform.inverse(jnp.where(inside, x, harmless))
-            return y, transform.forward_and_log_det(y)[1], inside
+            return *transform.inverse_and_log_det(jnp.where(inside, x, harmless)), inside
 
         y, log_det, inside = over_leading_axes(invert, x, transform.shape)
         joined_axes = range(len(self.base.event_shape) - len(transform.free_shape), 0)
-        log_prob = jnp.sum(self.base.log_prob(y), axis=tuple(joined_axes)) - log_det
+        log_prob = jnp.sum(self.base.log_prob(y), axis=tuple(joined_axes)) + log_det
         return jnp.where(inside | jnp.isnan(log_prob), log_prob, -jnp.inf)
 
 
@@ -107,14 +119,16 @@ class UnivariateTransformed(Transformed, Univariate):
 
     base: Univariate
     __init__ = Transformed.__init__
+    _has_finite_derivatives = True
 
     @property
     def bounds(self) -> tuple[Numbers, Numbers]:
         def image(end: Numbers) -> Array:
             end = as_float(end)
-            near = self._forward(jnp.where(jnp.isinf(end), jnp.sign(end) * _FAR, end))
             # The limit gives the value; a finite stand-in gives a gradient free of 0 * inf.
             limit = jax.lax.stop_gradient(self._forward(end))
+            end = jnp.where(jnp.isinf(end), jnp.sign(end) * _FAR, end)
+            near = self._forward(jnp.where(jnp.isinf(limit), self.base._point(end, False).x, end))
             return jnp.where(jnp.isinf(limit), limit, near)
 
         first, second = map(image, self.base.bounds)
@@ -136,3 +150,17 @@ class UnivariateTransformed(Transformed, Univariate):
 
     def _invert(self, tails: Tails) -> Array:
         return self._forward(self.base._invert(tails.swapped(self._is_decreasing())))
+
+
+def _zeros_and_ones(bijector: Bijector) -> Array:
+    return jnp.stack([jnp.zeros(bijector.free_shape), jnp.ones(bijector.free_shape)])
+
+
+def _has_valid_parameters(bijector: Bijector) -> Numbers:
+    """False if a traced parameter, such as a scale of 0, leaves some part with no finite value."""
+    valid: Numbers = True
+    for part in bijector.parts():
+        if not is_known(part):
+            x, log_det = jax.vmap(part.forward_and_log_det)(_zeros_and_ones(part))
+            valid &= (jnp.isfinite(x).reshape(2, -1).all(axis=1) & jnp.isfinite(log_det)).any()
+    return valid

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +32,7 @@ class Truncated(Univariate):
     base: Univariate
     lower: Numbers = parameter(NUMBER, default=None)
     upper: Numbers = parameter(NUMBER, default=None)
+    _has_finite_derivatives = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,6 +69,17 @@ class Truncated(Univariate):
         lower, upper = self.bounds
         return self.base._is_valid() & (lower < upper)
 
+    def _made_valid(self) -> Self:
+        copy = super()._made_valid()
+        lower, upper = copy.bounds
+        if is_known(lower, upper):
+            return copy
+        # The whole support stands in for an empty window.
+        return copy._with(
+            lower=None if self.lower is None else jnp.where(lower < upper, copy.lower, -jnp.inf),
+            upper=None if self.upper is None else jnp.where(lower < upper, copy.upper, jnp.inf),
+        )
+
     def _log_prob(self, x: Array) -> Array:
         lower, upper = self.bounds
         outside = jnp.where((lower <= x) & (x <= upper), 0.0, -jnp.inf)
@@ -75,7 +88,8 @@ class Truncated(Univariate):
 
     def _log_density(self, point: Point) -> Array:
         own, _ = self.base._relocate(point, self.bounds)
-        return self.base._log_density(own) - _log_normaliser(self, point.x.dtype)
+        log_density = self.base._guarded(type(self.base)._log_density, own)
+        return log_density - _log_normaliser(self, point.x.dtype)
 
     def _tails(self, point: Point) -> Tails:
         left, right = self._edges()

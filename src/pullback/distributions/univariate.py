@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import math
 from abc import abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -26,16 +27,20 @@ from pullback.base.arrays import (
 from pullback.bijectors import Bijector
 from pullback.bijectors.bounds import require_increasing
 from pullback.bijectors.elementwise import Interval, Point, interval
-from pullback.distributions.base import Distribution, Moments, Pullback
+from pullback.distributions.base import LOG_PROB_SCOPE, Distribution, Moments, Pullback
 from pullback.distributions.domains import PROBABILITY
 from pullback.distributions.quadrature import Edge, log_mass_between, moments_from_quantiles
+from pullback.special.derivatives import gradient_only_where
 from pullback.special.interpolation import WORTH_A_TABLE, interpolate
+from pullback.special.logspace import safe_log
 from pullback.special.roots import solve
 from pullback.special.tails import Tails
 
 if TYPE_CHECKING:
     from pullback.distributions.censored import Censored
     from pullback.distributions.truncated import Truncated
+
+Logs = TypeVar("Logs", Array, Tails)
 
 
 class Univariate(Distribution):
@@ -48,6 +53,8 @@ class Univariate(Distribution):
 
     # False where the density tends to 0 at a finite bound but its formula gives NaN there.
     includes_bounds: ClassVar[bool] = True
+    # True where the formulas keep finite derivatives at an infinite value, and so need no guard.
+    _has_finite_derivatives: ClassVar[bool] = False
 
     @abstractmethod
     def _log_density(self, point: Point) -> Array: ...
@@ -78,11 +85,13 @@ class Univariate(Distribution):
 
     def log_cdf(self, x: Numbers) -> Array:
         """The log of `cdf`, also where that is below the smallest float."""
-        return _checked_tails(self, as_float(x)).log_cdf
+        with jax.named_scope(LOG_PROB_SCOPE):
+            return _checked_tails(self, as_float(x)).log_cdf
 
     def log_sf(self, x: Numbers) -> Array:
         """The log of `sf`, also where that is below the smallest float."""
-        return _checked_tails(self, as_float(x)).log_sf
+        with jax.named_scope(LOG_PROB_SCOPE):
+            return _checked_tails(self, as_float(x)).log_sf
 
     def log_prob_between(self, lower: Numbers, upper: Numbers) -> Array:
         """The log probability between two bounds, which may be infinite.
@@ -92,7 +101,8 @@ class Univariate(Distribution):
         """
         lower, upper = as_numbers(lower, "lower"), as_numbers(upper, "upper")
         require_increasing("log_prob_between", lower, upper)
-        return _checked_mass(self, lower, upper)
+        with jax.named_scope(LOG_PROB_SCOPE):
+            return _checked_mass(self, lower, upper)
 
     def quantile(self, p: Numbers) -> Array:
         """The value with probability ``p`` below it. 0 and 1 give the bounds."""
@@ -133,13 +143,29 @@ class Univariate(Distribution):
         inside = (lower < x) & (x < upper)
         if self.includes_bounds:
             inside = (lower <= x) & (x <= upper) & jnp.isfinite(x)
-        return jnp.where(inside, self._log_density(self._point(x, inside)), -jnp.inf)
+        log_density = self._guarded(type(self)._log_density, self._point(x, inside))
+        return jnp.where(inside, log_density, -jnp.inf)
+
+    def _guarded(self, formula: Callable[[Self, Point], Logs], point: Point) -> Logs:
+        """``formula(self, point)``, with no gradient from the elements where it is not finite."""
+        found = formula(self, point)
+        if self._has_finite_derivatives:
+            return found
+        is_finite = functools.reduce(jnp.logical_and, map(jnp.isfinite, jax.tree.leaves(found)))
+        gated = {}
+        for name, value, domain in self._parameters():
+            if not is_known(value):
+                is_open = jnp.expand_dims(is_finite, range(-domain.ndim, 0))
+                gated[name] = gradient_only_where(is_open, value)
+        point = Point(*(gradient_only_where(is_finite, each) for each in point))
+        logs = formula(self._with(**gated), point)
+        return jax.tree.map(lambda each: gradient_only_where(is_finite, each), logs)
 
     def _point(self, x: Array, inside: Numbers) -> Point:
         # Formulas see a harmless point outside the support: a NaN would spoil gradients.
         lower, upper = self.bounds
         x = jnp.where(inside, x, self._interval.locate(jnp.zeros((), x.dtype))[0].x)
-        return Point(x, jnp.log(x - lower), jnp.log(upper - x))
+        return Point(x, safe_log(x - lower), safe_log(upper - x))
 
     def _relocate(self, point: Point, bounds: tuple[Numbers, Numbers]) -> tuple[Point, Array]:
         """A point between other bounds as ours, exact at shared ends; and whether it is inside."""
@@ -163,7 +189,7 @@ class Univariate(Distribution):
         if exact is not None:
             point = tree_where(inside, exact[0], point)
         beyond = Tails(jnp.full_like(x, -jnp.inf), jnp.zeros_like(x)).swapped(x >= upper)
-        return tree_where(inside, self._tails(point), beyond)
+        return tree_where(inside, self._guarded(type(self)._tails, point), beyond)
 
     def _edge(self, x: Numbers) -> Edge:
         return Edge(x, self._tails_at(as_float(x)))
@@ -208,14 +234,16 @@ class Univariate(Distribution):
 def _checked_tails(dist: Univariate, x: Array) -> Tails:
     dist, x = as_floats(dist, x)
     shape = dist._shape_with(x)
-    return Tails(*(dist._where_valid(tail, shape, ~jnp.isnan(x)) for tail in dist._tails_at(x)))
+    tails = dist._made_valid()._tails_at(x)
+    return Tails(*(dist._where_valid(tail, shape, ~jnp.isnan(x)) for tail in tails))
 
 
 @jax.jit
 def _checked_mass(dist: Univariate, lower: Numbers, upper: Numbers) -> Array:
     dist, lower, upper = as_floats(dist, lower, upper)
     is_ordered = lower <= upper
-    log_mass = dist._log_mass(dist._edge(lower), dist._edge(upper))
+    valid = dist._made_valid()
+    log_mass = valid._log_mass(valid._edge(lower), valid._edge(upper))
     return dist._where_valid(log_mass, dist._shape_with(is_ordered), is_ordered)
 
 

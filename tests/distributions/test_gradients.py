@@ -1,0 +1,198 @@
+"""Closed forms for gradients at an edge, and `mask`."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import pullback as pb
+from pullback.distributions.base import LOG_PROB_SCOPE
+from tests.compiling import quick_jit
+
+INF, NAN = np.inf, np.nan
+LOCS, WEIGHTS = np.arange(3.0), np.array([0, 0.5, 0.5])
+PDF, CDF, SF = stats.norm(LOCS).pdf(0.3), stats.norm(LOCS).cdf(0.3), stats.norm(LOCS).sf(0.3)
+MASS = CDF - stats.norm(LOCS).cdf(-1)
+
+
+def normals(weights):
+    return pb.Mixture(weights, pb.Normal(LOCS, 1))
+
+
+def shares(values):
+    return values / (WEIGHTS @ values)
+
+
+def with_uniform(part):
+    return lambda weights: pb.Mixture(weights, [part, pb.Uniform(0, 2)])
+
+
+EDGES = {
+    "weight": (lambda w: normals(w).log_prob(0.3), WEIGHTS, [1.877357, 1.537050, 0.462950]),
+    # The tails are those of weights divided by their sum.
+    "weight_cdf": (lambda w: normals(w).log_cdf(0.3), WEIGHTS, shares(CDF) - 1),
+    "weight_censored": (
+        lambda w: normals(w).censor(upper=0.3).log_prob(0.3),
+        WEIGHTS,
+        shares(SF) - 1,
+    ),
+    "weight_truncated": (
+        lambda w: normals(w).truncate(-1, 0.3).log_prob(0.3),
+        WEIGHTS,
+        shares(PDF) - shares(MASS),
+    ),
+    "weight_prior": (lambda w: normals(w).pull_back(jnp.array(0.3)).log_prob, WEIGHTS, shares(PDF)),
+    "weight_mean": (lambda w: normals(w[::-1]).mean, WEIGHTS, LOCS[::-1]),
+    "weight_of_no_density": (
+        lambda w: with_uniform(pb.Beta(2, 2))(w).log_prob(1.5),
+        [0, 1],
+        [0, 1],
+    ),
+    "weight_of_all_the_tail": (
+        lambda w: with_uniform(pb.Uniform(-2, 0))(w).log_sf(-1),
+        [0, 1],
+        [-0.5, 0],
+    ),
+    "zero_inflation": (
+        lambda w: pb.Mixture(w, pb.Poisson(rate=[0, 2])).log_prob(0),
+        [0, 1],
+        [np.exp(2), 1],
+    ),
+    "Bernoulli": (lambda p: pb.Bernoulli(probs=p).log_prob([0, 1]), [0, 1], [-1, 1]),
+    "Binomial": (lambda p: pb.Binomial(4, probs=p).log_prob([0, 4]), [0, 1], [-4, 4]),
+    "Multinomial": (lambda p: pb.Multinomial(3, probs=p).log_prob([0, 1, 2]), WEIGHTS, [0, 2, 4]),
+    "Poisson": (lambda r: pb.Poisson(rate=r).log_prob(0), 0, -1),
+    "NegativeBinomial": (lambda m: pb.NegativeBinomial(mean=m, concentration=2).log_prob(0), 0, -1),
+    "Gamma": (lambda t: pb.Gamma(1, rate=t[0]).log_prob(t[1]), [2, 0], [0.5, -2]),
+    "Weibull": (lambda t: pb.Weibull(1, scale=t[0]).log_prob(t[1]), [2, 0], [-0.5, -0.5]),
+    "Beta": (lambda t: pb.Beta(1, t[0]).log_prob(t[1]), [4, 0], [0.25, -3]),
+    "Dirichlet": (pb.Dirichlet([1, 2, 3]).log_prob, WEIGHTS, [0, 2, 4]),
+    # An infinite term of a derivative is left out.
+    "infinite_in_shape": (lambda a: pb.Gamma(a, rate=1).log_prob(0), 1, -special.digamma(1)),
+    "infinite_in_weight": (lambda w: with_uniform(pb.Beta(0.5, 1))(w).log_prob(0), [0, 1], [0, 1]),
+}
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_one_sided_gradients(name):
+    log_prob, at, expected = EDGES[name]
+    total = quick_jit(jax.value_and_grad(lambda t: log_prob(t).sum()))
+    value, gradient = total(np.array(at, np.float32))
+    assert np.isfinite(value)
+    np.testing.assert_allclose(gradient, expected, rtol=1e-4, atol=1e-6)
+
+
+def test_weights_that_round_to_zero_keep_two_derivatives():
+    x, y = np.array([-200, 1, 30, 200], np.float32), np.array([0.3, 0.3, 0.3, 1])
+
+    def log_likelihood(b):
+        chance = jax.nn.sigmoid(b * x)
+        weights = jnp.stack([1 - chance, chance], axis=-1)
+        return pb.Mixture(weights, pb.Normal([0, 1], 1)).log_prob(y).sum()
+
+    chance, (first, second) = special.expit(1), PDF[:2]
+    slope = chance * (1 - chance) * (second - first) / ((1 - chance) * first + chance * second)
+    found = quick_jit(jax.value_and_grad(jax.grad(log_likelihood)))(1.0)
+    assert found == pytest.approx((slope, slope * (1 - 2 * chance) - slope**2), rel=1e-4)
+
+
+@pytest.mark.parametrize("filler", [0, 1, -999, 1e6])
+def test_a_masked_row_adds_nothing_to_shared_parameters(filler):
+    y, se, kept = np.array([0.3, filler]), np.array([2.0, 0]), np.array([True, False])
+    gradient, hessian = _derivatives_under_where(2.0, y, se, kept)
+    # Beta(t, 1), Weibull(10, scale=t), Normal(t, se), and the tail of that normal.
+    hazard, z = 0.15**10, (2 - 0.3) / 2
+    mills = stats.norm.pdf(z) / stats.norm.cdf(z)
+    np.testing.assert_allclose(
+        gradient, [0.5 + np.log(0.3), 5 * hazard - 5, -z / 2, mills / 2], 1e-5
+    )
+    np.testing.assert_allclose(hessian, [-0.25, 2.5, -0.25, -mills * (z + mills) / 4], 1e-4)
+
+
+@quick_jit
+def _derivatives_under_where(t, y, se, kept):
+    def totals(t):
+        dists = pb.Beta(t, 1), pb.Weibull(10, scale=t), pb.Normal(t, se)
+        logs = [*(dist.log_prob(y) for dist in dists), dists[-1].log_sf(y)]
+        return jnp.where(kept, jnp.stack(logs), 0).sum(axis=1)
+
+    return jax.jacrev(totals)(t), jax.jacfwd(jax.jacrev(totals))(t)
+
+
+@pytest.mark.parametrize(
+    "steep",
+    [
+        lambda k: pb.bijector(lambda u: jnp.tanh(k * u), lambda x: jnp.arctanh(x) / k),
+        lambda k: pb.chain(pb.affine(0, k), pb.bijector(jnp.tanh, jnp.arctanh)),
+    ],
+)
+def test_a_steep_bijector_keeps_the_gradient_in_its_parameter(steep):
+    y = np.array([0.3, 0.9999999, 1, -999], np.float32)
+
+    def log_likelihood(k):
+        each = pb.Transformed(pb.Normal(0, 1), steep(k)).log_prob(y)
+        return jnp.where(abs(y) < 1, each, 0).sum(), each
+
+    gradient, each = quick_jit(jax.grad(log_likelihood, has_aux=True))(200.0)
+    assert gradient == pytest.approx(np.sum(np.arctanh(y[:2]) ** 2 / 200**3 - 1 / 200), rel=1e-5)
+    assert (each[2:] == -INF).all()
+
+
+@pytest.mark.parametrize("where", [[True, False, False], [1, 0, 0]])
+def test_mask_ignores_whatever_is_there(where):
+    def log_prob(loc, se, y, where):
+        each = pb.Normal(loc, se).mask(where).expand((2, 3)).log_prob(y)
+        return each.sum(), each
+
+    args = 1.0, np.array([2, 0, NAN]), np.array([0, NAN, INF]), np.array(where)
+    gradient, each = quick_jit(jax.grad(log_prob, (0, 1, 2), has_aux=True))(*args)
+    np.testing.assert_allclose(each, 2 * [[stats.norm(1, 2).logpdf(0), 0, 0]], rtol=1e-6)
+    np.testing.assert_allclose(np.hstack(gradient), [-0.5, -0.75, 0, 0, 0.5, 0, 0], rtol=1e-6)
+
+
+def test_mask_takes_whole_events_and_hides_nothing_that_it_keeps():
+    x = np.array([[0.25, 0.75], [NAN, 7], [NAN, 7], [0.25, 0.75]])
+    found = quick_jit(lambda m: pb.Dirichlet([1, 2]).mask(m).log_prob(x))(np.array([1, 0, 1, 0.5]))
+    np.testing.assert_allclose(found, [np.log(1.5), 0, NAN, NAN], rtol=1e-6)
+
+
+def test_mask_leaves_draws_and_moments_alone():
+    dist, key = pb.Categorical(probs=[0.75, 0.25]), jax.random.key(0)
+    masked = dist.mask([True, False])
+    assert masked.is_discrete
+    np.testing.assert_array_equal(masked.sample(key, 9), dist.sample(key, (9, 2)))
+    np.testing.assert_allclose(masked.mean, [0.25, 0.25])
+
+
+def test_mask_serves_in_observed(x64):
+    data = {"y": np.array([0.3, 0, 1]), "seen": np.array([True, False, False])}
+    model = pb.Model(
+        {"a": pb.positive()},
+        observed=lambda a, data: {"y": pb.Beta(a, 1).mask(data["seen"])},
+        data=data,
+    )
+    found = jax.value_and_grad(model.unconstrained_log_density)(jnp.zeros(1))
+    np.testing.assert_allclose(np.hstack(found), [0, 2 + np.log(0.3)], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: pb.Normal(0, 1).mask([1, 0.5]), r"where\[1\] is 0.5, but must be True, False"),
+        (lambda: pb.Normal([0, 0], 1).mask([1, 0, 1]), "do not broadcast"),
+        (lambda: pb.Model({"x": pb.Normal(0, 1).mask(True)}), "only as a likelihood"),
+        (lambda: pb.Mixture([1], [pb.Normal(0, 1).mask(True)]), "then mask the mixture"),
+        (lambda: pb.Categorical(logits=[-INF, -INF]), "not all -inf"),
+    ],
+)
+def test_bad_arguments_are_named(build, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        build()
+
+
+@pytest.mark.parametrize("method", ["log_prob", "log_cdf", "log_sf"])
+def test_the_last_operation_is_named(method):
+    program = jax.make_jaxpr(getattr(pb.Normal(0, 1).expand(3), method))(0.5).jaxpr
+    (last,) = (step for step in program.eqns if program.outvars[0] in step.outvars)
+    assert LOG_PROB_SCOPE in str(last.source_info.name_stack)
