@@ -22,11 +22,11 @@ from pullback.distributions.domains import (
 )
 from pullback.special.gamma_ratios import log_beta, log_gamma, log_rising_ratio
 from pullback.special.logspace import (
+    log1p_power,
     log_indicator,
     log_power,
     log_sigmoid,
     safe_exp,
-    safe_log1p,
     times_log,
 )
 
@@ -39,8 +39,7 @@ def _log_choices(successes: Array, failures: Array) -> Array:
 
 
 def _log_successes_and_failures(successes: Array, failures: Array, probs: Array) -> Array:
-    log_failure = safe_log1p(-jnp.where(failures == 0, 0, probs))
-    return log_power(successes, probs) + times_log(failures, log_failure)
+    return log_power(successes, probs) + log1p_power(failures, -probs)
 
 
 def _count_successes(key: Array, n: Numbers, chance: Bernoulli | Binomial, shape: Shape) -> Array:

@@ -44,12 +44,12 @@ safe_log.defjvps(lambda tangent, _, x: tangent / jnp.where(x == 0, jnp.inf, x))
 
 
 @jax.custom_jvp
-def safe_log1p(x: Array) -> Array:
+def _safe_log1p(x: Array) -> Array:
     """``log(1 + x)``, with a derivative of 0 at -1."""
     return jnp.log1p(x)
 
 
-safe_log1p.defjvps(lambda tangent, _, x: tangent / jnp.where(x == -1, jnp.inf, 1 + x))
+_safe_log1p.defjvps(lambda tangent, _, x: tangent / jnp.where(x == -1, jnp.inf, 1 + x))
 
 
 @jax.custom_jvp
@@ -65,23 +65,30 @@ def _safe_exp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
 
 
 @jax.custom_jvp
-def times_log(weight: Array, log_x: Array) -> Array:
-    """``log(x ** weight)`` from ``log(x)``, with ``0 ** 0 = 1``.
-
-    Where ``log(x)`` is infinite, the derivative in ``weight`` is 0.
-    """
-    return weight * jnp.where((weight == 0) & jnp.isinf(log_x), 0, log_x)
+def _scale(weight: Array, log_x: Array) -> Array:
+    """The product, with a derivative of 0 in ``weight`` where ``log_x`` is infinite."""
+    return weight * log_x
 
 
-times_log.defjvps(
+_scale.defjvps(
     lambda tangent, _, weight, log_x: tangent * jnp.where(jnp.isinf(log_x), 0, log_x),
     lambda tangent, _, weight, log_x: tangent * weight,
 )
 
 
+def times_log(weight: Array, log_x: Array) -> Array:
+    """``log(x ** weight)`` from ``log(x)``, with ``0 ** 0 = 1``."""
+    return _scale(weight, jnp.where((weight == 0) & jnp.isinf(log_x), 0, log_x))
+
+
 def log_power(exponent: Array, x: Array) -> Array:
-    """``log(x ** exponent)``, whose derivatives in ``x`` all vanish where ``exponent`` is 0."""
-    return times_log(exponent, safe_log(jnp.where(exponent == 0, 1, x)))
+    """``log(x ** exponent)``, with ``0 ** 0 = 1``."""
+    return _scale(exponent, safe_log(jnp.where(exponent == 0, 1, x)))
+
+
+def log1p_power(exponent: Array, x: Array) -> Array:
+    """``log((1 + x) ** exponent)``, with ``0 ** 0 = 1``."""
+    return _scale(exponent, _safe_log1p(jnp.where(exponent == 0, 0, x)))
 
 
 def log_weighted_sum(weights: Sequence[Array], logs: Sequence[Array]) -> Array:
