@@ -133,7 +133,7 @@ class Distribution(Immutable, ABC):
         shape = broadcast_shapes(
             type(self).__name__, x=x.shape[:batch_ndim], parameters=self.batch_shape
         )
-        log_prob, inside = self._made_valid()._formula_and_support(x)
+        log_prob, inside = self._formula_and_support(x)
         with jax.named_scope(LOG_PROB_SCOPE):
             return self._where_valid(log_prob, shape, self._is_number(x), log_indicator(inside))
 
@@ -220,11 +220,11 @@ class Distribution(Immutable, ABC):
         return valid
 
     def _formula_and_support(self, x: Array) -> tuple[Array, Numbers]:
-        """`_log_prob` as a value, and whether ``x`` is inside the support, so that it stands.
+        """`_log_prob` for any parameters, as a value and whether it stands or is to be ``-inf``.
 
-        A family that splits them spares `log_prob` a pass over the data.
+        A family that splits the two spares `log_prob` a pass over the data.
         """
-        return self._log_prob(x), True
+        return self._made_valid()._log_prob(x), True
 
     def _is_number(self, x: Array) -> Array:
         return ~jnp.isnan(x).any(axis=tuple(range(-len(self.event_shape), 0)))
@@ -235,16 +235,12 @@ class Distribution(Immutable, ABC):
         `_where_valid` then makes those elements NaN. A NaN inside a formula would reach the
         gradient of the parameters that they share with the others, even under a mask.
         """
-
-        def is_part(node: Any) -> bool:
-            return node is not self and isinstance(node, Distribution)
-
-        copy = jax.tree.map(
-            lambda node: node._made_valid() if is_part(node) else node, self, is_leaf=is_part
-        )
-        traced = [each for each in self._parameters() if isinstance(each[1], jax.core.Tracer)]
         return self._with(
-            **vars(copy) | {name: domain.or_example(value) for name, value, domain in traced}
+            **{
+                name: domain.or_example(value)
+                for name, value, domain in self._parameters()
+                if isinstance(value, jax.core.Tracer)
+            }
         )
 
     def _where_valid(

@@ -52,7 +52,7 @@ class Censored(Distribution):
 
     def _log_prob(self, x: Array) -> Array:
         lower, upper = self._limits
-        log_prob = self.base._log_prob(x)
+        log_prob = self.base._made_valid()._log_prob(x)
         if self.lower is not None:
             log_prob = jnp.where(x == lower, self.base.log_cdf(x), log_prob)
         if self.upper is not None:

@@ -108,9 +108,10 @@ class Discrete(Distribution):
         return log_pmf + log_indicator(inside)
 
     def _formula_and_support(self, x: Array) -> tuple[Array, Array]:
-        inside = self._contains(x)
+        valid = self._made_valid()
+        inside = valid._contains(x)
         count = jnp.where(inside[..., *[None] * len(self.event_shape)], x, 0)
-        return self._log_pmf(count), inside
+        return valid._log_pmf(count), inside
 
 
 class Bernoulli(Discrete):

@@ -91,16 +91,17 @@ class LocationScale(Univariate):
         return log_density + log_indicator(inside)
 
     def _formula_and_support(self, x: Array) -> tuple[Array, Array]:
-        # An infinite x would give the scale an infinite derivative.
-        inside = ~jnp.isinf(x)
-        return self._log_density_at(jnp.where(inside, x, 0)), inside
+        # One stand-in serves for an infinite x and an invalid loc: this is the sampler's hot path.
+        distance = x - self.loc
+        inside = FINITE.holds(distance)
+        return self._made_valid()._log_density_at(FINITE.or_example(distance)), inside
 
-    def _log_density_at(self, x: Array) -> Array:
-        z = (x - self.loc) * (1 / self.scale)  # One division, where the scale is shared.
+    def _log_density_at(self, distance: Array) -> Array:
+        z = distance * (1 / self.scale)  # One division, where the scale is shared.
         return self.standard_log_density(z) - jnp.log(self.scale)
 
     def _log_density(self, point: Point) -> Array:
-        return self._log_density_at(point.x)
+        return self._log_density_at(point.x - self.loc)
 
     def _tails(self, point: Point) -> Tails:
         return self._standard_tails((point.x - self.loc) / self.scale)

@@ -47,7 +47,7 @@ class Masked(Distribution):
     def _log_prob(self, x: Array) -> Array:
         is_kept = jnp.asarray(self.where == 1)
         x = jnp.where(is_kept[..., *[None] * len(self.event_shape)], x, 1)
-        return jnp.where(is_kept, self.base._log_prob(x), 0)
+        return jnp.where(is_kept, self.base._made_valid()._log_prob(x), 0)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return self.base._valid_sample(key, shape)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -119,6 +119,10 @@ class Mixture(Distribution):
         for part in self.components:
             valid = valid & part._is_valid()
         return valid
+
+    def _made_valid(self) -> Self:
+        parts = tuple(part._made_valid() for part in self.components)
+        return super()._made_valid()._with(components=parts)
 
     def _shared_bijector(self) -> Bijector | None:
         first, *rest = (part.expand(self.batch_shape).bijector for part in self.components)

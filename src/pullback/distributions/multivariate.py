@@ -88,7 +88,8 @@ class MultivariateNormal(Distribution):
         if cov.shape[-1] != cov.shape[-2]:
             raise ValueError(f"MultivariateNormal: cov has shape {cov.shape}, but must be square.")
         if not is_known(cov):
-            is_valid = (SYMMETRIC.holds(cov) & CHOLESKY.holds(cholesky(cov)))[..., None, None]
+            is_definite = jnp.isfinite(log_diagonal(cholesky(cov))).all(axis=-1)
+            is_valid = (SYMMETRIC.holds(cov) & is_definite)[..., None, None]
             return jnp.where(is_valid, cholesky(gradient_only_where(is_valid, cov)), jnp.nan)
         try:
             return np.linalg.cholesky(np.asarray(cov, np.float64))

@@ -20,6 +20,7 @@ from pullback.distributions.location_scale import (
 )
 from pullback.distributions.univariate import Univariate
 from pullback.special import Tails, gamma_log_quantile, gamma_tails, normal_quantile, normal_tails
+from pullback.special.derivatives import gradient_only_where
 from pullback.special.gamma_ratios import log_gamma
 from pullback.special.logspace import is_negligible, log1mexp, safe_exp, softplus, times_log
 from pullback.special.normal import half_normal_isf, half_normal_log_sf
@@ -61,9 +62,7 @@ class OnPositives(Univariate):
         if self._one_of(rate=rate, scale=scale) == "rate":
             return rate
         scale = self._checked("scale", scale, POSITIVE)
-        if is_known(scale):
-            return 1 / scale
-        return 1 / POSITIVE.or_example(scale) + jnp.where(POSITIVE.holds(scale), 0, jnp.nan)
+        return 1 / (scale if is_known(scale) else gradient_only_where(scale > 0, scale))
 
 
 class HalfNormal(OnPositives):

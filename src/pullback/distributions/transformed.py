@@ -81,7 +81,7 @@ class Transformed(Distribution):
         return valid.all(axis=tuple(range(-joined, 0))) & _has_valid_parameters(self.transform)
 
     def _made_valid(self) -> Self:
-        copy = super()._made_valid()
+        copy = self._with(base=self.base._made_valid())
         if is_known(self.transform):
             return copy
         # A bijector has no stand-in, but an invalid one spoils every element alike.

@@ -70,7 +70,7 @@ class Truncated(Univariate):
         return self.base._is_valid() & (lower < upper)
 
     def _made_valid(self) -> Self:
-        copy = super()._made_valid()
+        copy = super()._made_valid()._with(base=self.base._made_valid())
         lower, upper = copy.bounds
         if is_known(lower, upper):
             return copy
