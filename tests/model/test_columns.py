@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import pullback as pb
 from pullback import borrowing
-from pullback.base.rounding import require_resolved
 from pullback.base.columns import arrived_as
+from pullback.base.rounding import require_resolved
 
 MU = {"mu": pb.Normal(0, 1)}
 MODEL = pb.Model(MU, data={"y": [0.0, 0.0]})

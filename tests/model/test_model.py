@@ -172,3 +172,37 @@ def test_tuples_are_shapes_or_separate_entries():
         data={"shape": (2, 3), "pair": (np.array([1, 5]), np.array([0.5, 2.0]))},
     )
     assert model.unconstrained_log_density(np.arange(6.0)) == 10.5
+
+
+def test_a_nested_dict_from_derived_gives_dotted_names():
+    model = pb.Model(
+        {"x": pb.Normal(0, 1)}, derived=lambda x: {"twice": {"up": 2 * x, "down": -2 * x}}
+    )
+    draws = model.sample_prior(1, 3)
+    assert set(draws) == {"x", "twice.up", "twice.down"}
+    np.testing.assert_array_equal(draws["twice.down"], -2 * draws["x"])
+
+
+class Foreign:
+    """Like NumPyro's distributions, it can be called."""
+
+    def __call__(self, *args, **kwargs): ...
+
+    def log_prob(self, x): ...
+
+
+@pytest.mark.parametrize(
+    ("params", "derived", "message"),
+    [
+        ({"a": pb.real(2), "a[0]": pb.real()}, None, r"'a\[0\]' is also .* element of 'a'"),
+        ({"a": pb.real((2, 2))}, lambda a: {"a[1, 0]": a[0, 0]}, "share a row"),
+        ({"a": pb.real()}, lambda a: {"b.c": a, "b": {"c": a}}, "'b.c', which is there twice"),
+        ({"a": pb.real()}, lambda a: {"b": {"c": "text"}}, r"derived\['b.c'\] is a str"),
+        ({"a": Foreign()}, None, r"params\['a'\] is a Foreign from another library"),
+        ({"a": lambda: Foreign()}, None, r"params\['a'\] is a Foreign from another library"),
+    ],
+)
+def test_names_and_entries_that_cannot_work_are_explained(params, derived, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        pb.Model(params, derived=derived)
+    pb.Model({"a": pb.real(2), "a[2]": pb.real(), "b[0]": pb.real()})

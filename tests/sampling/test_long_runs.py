@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import pullback as pb
 from pullback.sampling import chains, many, run, target
+from pullback.sampling.programs import programs_for
 from pullback.sampling.recording import Recording
 from tests import worked_examples
 from tests.sampling.assertions import assert_moments, assert_same_draws, sample_with_problems
@@ -222,3 +223,37 @@ def test_device_memory_does_not_grow_with_draws_or_warm_up(monkeypatch):
     monkeypatch.setattr(target.Target, "call", measured)
     monkeypatch.setattr(chains, "_THREAD_SECONDS", np.inf)
     assert peak(draws=20_000, warmup=10_000) <= peak(draws=2000, warmup=200)
+
+
+def test_a_derived_quantity_is_computed_once_for_each_draw_however_short_the_chunks(monkeypatch):
+    seen = []
+
+    def derived(x):
+        shape = jax.ShapeDtypeStruct((), np.float32)
+        note = lambda x: seen.append(np.size(x)) or x  # noqa: E731
+        return {"copy": jax.pure_callback(note, shape, x, vmap_method="broadcast_all")}
+
+    monkeypatch.setattr(chains, "_CHUNK_SECONDS", 1e-9)
+    model = pb.Model({"x": pb.Normal(0, 1)}, derived=derived)
+    fit = pb.sample(model, seed=1, chains=4, dtype=np.float32, draws=300)
+    np.testing.assert_array_equal(fit.draws["copy"], fit.draws["x"])
+    assert sum(seen) == fit.draws["x"].size
+
+
+@few_draws
+@pytest.mark.parametrize("reduce", [jnp.mean, lambda rows: rows])
+def test_wide_derived_quantities_take_little_memory_on_the_device(reduce):
+    rows = np.linspace(0, 1, 300_000)
+    model = pb.Model(
+        {"x": pb.Normal(0, 1)},
+        derived=lambda x, data: {"y": reduce(jnp.sort(jnp.exp(x * data)))},
+        data=rows,
+    )
+    fit = pb.sample(model, seed=1, chains=4, draws=2)
+    x = fit.draws["x"][3, 1]
+    np.testing.assert_allclose(fit.draws["y"][3, 1], reduce(np.sort(np.exp(x * rows))), rtol=1e-5)
+    with jax.enable_x64(True):
+        programs = [
+            each.result().memory_analysis() for each in programs_for(model).compiled.values()
+        ]
+    assert max(p.temp_size_in_bytes + p.output_size_in_bytes for p in programs) < 20 * rows.nbytes

@@ -201,3 +201,19 @@ def test_an_internal_error_is_raised_with_the_finished_fits(monkeypatch):
         pb.sample_many(MEAN, TWELVE, seed=1)
     assert np.flatnonzero(~raised.value.fit.healthy).tolist() == [3]
     assert_moments(raised.value.fit[11].draws["mu"], 11, 0.5)
+
+
+def test_another_entry_may_vary_in_a_second_call_and_each_fit_knows_its_data():
+    model = pb.Model(
+        {"mu": pb.real()},
+        observed=lambda mu, data: {"y": pb.Normal(mu, data["sd"])},
+        data={"y": 0.0, "sd": 1.0},
+    )
+    by_sd = pb.sample_many(model, {"sd": [2.0, 3.0]}, seed=1)
+    by_y = pb.sample_many(model, {"y": [2.0, 3.0]}, seed=1)
+    assert_moments(by_sd[1].draws["mu"], 0, 3)
+    assert_moments(by_y[1].draws["mu"], 3, 1)
+    assert_moments(pb.predict(model, by_y[-1], seed=1)["y"], 3, 2**0.5)
+    with pytest.raises(ValueError, match=r"its data\['y'\] differs"):
+        pb.log_likelihood(model, by_y[-1])
+    assert pb.log_likelihood(model, by_y[1], data={"y": 3.0})["y"].max() > -0.92

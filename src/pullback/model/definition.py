@@ -94,8 +94,8 @@ class Definition:
             return dataclasses.replace(entry, is_rewritten=True) if is_function else entry
 
         params = {name: mark(entry) for name, entry in self.params.items()}
-        functions = map(mark, (self.log_density, self.observed, self.derived))
-        return Definition(params, self.order, *functions, self.snapshot)
+        marked = {name: mark(entry) for name, entry in vars(self).items()}
+        return Definition(**marked | {"params": params})
 
     def parents(self, name: str) -> list[str]:
         return _parents(self.params[name])

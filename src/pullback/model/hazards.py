@@ -11,12 +11,12 @@ import numpy as np
 from pullback.base.columns import require_same_order
 from pullback.base.jaxprs import authored
 from pullback.base.rounding import require_resolved
-from pullback.model.data import row_labels
-from pullback.model.rounding import CLOSED_OVER
 from pullback.model.broadcasts import require_no_sum_over_pairs
 from pullback.model.cache import per_signature
+from pullback.model.data import row_labels
 from pullback.model.indices import IndexCheck
 from pullback.model.model import Model
+from pullback.model.rounding import CLOSED_OVER
 from pullback.model.solvers import raises_error
 
 
