@@ -15,11 +15,11 @@ concurrency:
 jobs:
   run:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
-        stages: [lint site manual package, oldest, newest]
+        stages: [lint site manual package floor, oldest, newest]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6

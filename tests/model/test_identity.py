@@ -165,7 +165,7 @@ def test_precisions_do_not_leak_through_an_array(wrap):
         assert mode.params["x"] == pytest.approx(SHRINK * value, abs=1e-6)
         with jax.enable_x64(True):
             slope = jax.grad(model.unconstrained_log_density)(np.zeros(1))
-        assert slope == 4 * value
+        assert slope.item() == 4 * value
 
 
 def test_a_rebuilt_model_compiles_nothing(caplog):

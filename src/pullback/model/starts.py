@@ -106,7 +106,7 @@ def _explain_missing_data(model: Model, u: np.ndarray) -> str:
     effect = f", which makes the term {', '.join(spoilt)} NaN" if spoilt else ""
     return (
         f"There is a NaN at {', '.join(missing_values(model.packed_data))}{effect}. Drop the "
-        "missing values, or fill them with any number and pass a mask that leaves them out."
+        "missing values, or fill them with any number and leave them out with distribution.mask."
     )
 
 
@@ -126,6 +126,7 @@ def _explain_failure(model: Model, u: np.ndarray, label: str, given: Mapping[str
             "Look for sqrt, log, a norm or a power at 0, also in the unused branch of a "
             'jnp.where. For a density with no gradient, use method="metropolis".'
         )
+    faults = faults or ["the sum of the terms, or its gradient, is not finite, though each one is"]
     values = ", ".join(f"{name} = {show(x)}" for name, x in model.constrain(u).items())
     if len(given) == len(model.slots):
         return f"The model cannot start from {label}: {'; '.join(faults)} at {values}. {cure}"
