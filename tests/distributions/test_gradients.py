@@ -151,10 +151,10 @@ def test_mask_ignores_whatever_is_there(where):
     np.testing.assert_allclose(np.hstack(gradient), [-0.5, -0.75, 0, 0, 0.5, 0, 0], rtol=1e-6)
 
 
-def test_mask_takes_whole_events_and_hides_nothing_that_it_keeps():
+def test_mask_takes_whole_events_and_hides_nothing_that_it_keeps(x64):
     x = np.array([[0.25, 0.75], [NAN, 7], [NAN, 7], [0.25, 0.75]])
     found = quick_jit(lambda m: pb.Dirichlet([1, 2]).mask(m).log_prob(x))(np.array([1, 0, 1, 0.5]))
-    np.testing.assert_allclose(found, [np.log(1.5), 0, NAN, NAN], rtol=1e-6)
+    np.testing.assert_allclose(found, [np.log(1.5), 0, NAN, NAN], rtol=1e-12)
 
 
 def test_mask_leaves_draws_and_moments_alone():
