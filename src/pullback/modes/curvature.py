@@ -30,11 +30,14 @@ def differenced_hessian(objective: Objective, u: np.ndarray, steps: np.ndarray) 
     return (product + product.T) / 2
 
 
-def axis_steps(descent: Descent, share: float) -> np.ndarray:
-    """Steps for differencing: a share of each element's scale, and exact in floating point."""
+def axis_steps(descent: Descent, share: float, longest: float = 1e-4) -> np.ndarray:
+    """Steps for differencing: a share of each element's scale, and exact in floating point.
+
+    A bijector bends within a unit of ``u``, however wide the scale, so ``longest`` bounds them.
+    """
     u = descent.point.u
-    scale = np.minimum(descent.scale, np.maximum(1, np.abs(u)))
-    return (u + np.maximum(share * scale, 16 * np.spacing(np.abs(u)))) - u
+    steps = np.minimum(share * descent.scale, np.maximum(longest, share * np.abs(u)))
+    return (u + np.maximum(steps, 16 * np.spacing(np.abs(u)))) - u
 
 
 class Curvature(ABC):
@@ -51,7 +54,7 @@ class Curvature(ABC):
     def at(objective: Objective, descent: Descent) -> Curvature:
         if descent.point.u.size <= DENSE_UP_TO:
             return _Dense(objective, descent)
-        # A call with no iterations to spend measures the scales again.
+        # A call with no iterations to spend measures the scales after a Newton step.
         return _MatrixFree(objective, objective.descend(descent, descent.iterations))
 
     @abstractmethod
@@ -144,27 +147,37 @@ class _MatrixFree(Curvature):
 
     def __init__(self, objective: Objective, descent: Descent) -> None:
         super().__init__(objective, descent.point, descent.scale)
-        self._steps, loose = axis_steps(descent, 1e-6), self._loose
+        self._steps, loose = axis_steps(descent, 1e-6, longest=1e-3), self._loose
         self._scale, self._damping = np.where(loose, 0, descent.scale), 0.0
         # The solution for a random right-hand side is dominated by the softest direction.
         target = np.random.default_rng(0).normal(size=loose.size) * ~loose
-        softest, _ = self._solve(target, 0.01 / math.sqrt(loose.size))
-        if not softest.any():
-            return
-        softest = softest / np.linalg.norm(softest)
-        curvature = softest @ self._times(softest)
-        one_sd = self._scale * softest / np.sqrt(curvature)
-        if not (curvature > 1e-9 and self._is_regular(one_sd, curvature > _RESOLVED)):
-            self._damping = 1e-4
-            # Two damped solves leave only the gradient's soft part: the way to any boundaries.
-            downhill = -self._scale * descent.point.gradient
-            for _ in range(2):
-                downhill = self._solve(downhill, 1e-6)[0]
-            self.irregular += [self._scale * each for each in (downhill, softest) if each.any()]
+        self._examine(self._solve(target, 0.01 / math.sqrt(loose.size))[0])
 
     def newton_step(self, gradient: np.ndarray) -> np.ndarray:
-        step, solved = self._solve(-self._scale * gradient, 1e-4)
+        target = -self._scale * gradient
+        step, solved = self._solve_damped(target, 1e-4)
+        # A random right-hand side can miss a soft direction, which then defeats this solve.
+        if not (solved or self._damping) and self._examine(step):
+            step, solved = self._solve_damped(target, 1e-4)
         return self._scale * step if solved else np.full_like(step, np.nan)
+
+    def _examine(self, soft: np.ndarray) -> bool:
+        """Whether a direction is irregular. If so it is recorded, and later solves are damped."""
+        if not soft.any():
+            return False
+        soft = soft / np.linalg.norm(soft)
+        curvature = soft @ self._times(soft)
+        one_sd = self._scale * soft / np.sqrt(curvature)
+        if curvature > 1e-9 and self._is_regular(one_sd, curvature > _RESOLVED):
+            return False
+        self._damping = 1e-4
+        # The way to any boundaries is the soft part of the gradient or, once that has faded into
+        # rounding, of the way that the optimiser came.
+        u, _, gradient = self._point
+        travelled = np.where(self._loose, 0, u / self._sd)
+        ways = [self._soft_part(each) for each in (-self._scale * gradient, travelled)]
+        self.irregular += [self._scale * each for each in (*ways, soft) if each.any()]
+        return True
 
     def _times(self, vector: np.ndarray) -> np.ndarray:
         """The scaled Hessian times a vector."""
@@ -172,6 +185,22 @@ class _MatrixFree(Curvature):
         length = 1 / np.abs(direction / self._steps).max()
         change = self._objective.at(self._point.u + length * direction).gradient
         return self._scale * (change - self._point.gradient) / length + self._damping * vector
+
+    def _soft_part(self, vector: np.ndarray) -> np.ndarray:
+        for _ in range(2):
+            vector = self._solve_damped(vector, 1e-6)[0]
+        return vector
+
+    def _solve_damped(self, target: np.ndarray, tolerance: float) -> tuple[np.ndarray, bool]:
+        """`_solve`, with any damping raised until it outweighs the irregular directions.
+
+        Their curvature may be negative, or all rounding (Levenberg and Marquardt's remedy).
+        """
+        solution, solved = self._solve(target, tolerance)
+        while not solved and 0 < self._damping < 1:
+            self._damping *= 10
+            solution, solved = self._solve(target, tolerance)
+        return solution, solved
 
     def _solve(self, target: np.ndarray, tolerance: float) -> tuple[np.ndarray, bool]:
         """The solution and True, or else the direction that defeated the solver and False."""

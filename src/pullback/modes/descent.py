@@ -22,7 +22,7 @@ from pullback.base.arrays import Numbers, tree_where
 
 # Up to this dimension the whole Hessian is measured, and beyond it only each element's scale.
 DENSE_UP_TO = 50
-# Past this size of u, the density is taken to rise for ever.
+# Past this size of u, or of a slope, the density is taken to rise for ever.
 FAR = 1e30
 _SETTLED = 1e-11  # The squared distance from the optimum, in posterior sds.
 _SCALE_PROBES = 6
@@ -55,7 +55,11 @@ Evaluate: TypeAlias = Callable[[Array], Point]
 
 
 def lbfgs(evaluate: Evaluate, descent: Descent, limit: Array) -> Descent:
-    """Continue until ``limit`` iterations. The scale is measured at least once."""
+    """Continue until ``limit`` iterations. The scale that comes back is that of the last point.
+
+    Near a boundary a scale changes by many orders of magnitude within a round, and L-BFGS in
+    stale coordinates takes any point for the optimum. So only a round that starts there ends.
+    """
     size = descent.point.u.size
 
     def one_round(carry: tuple[Descent, Array]) -> tuple[Descent, Array]:
@@ -65,17 +69,14 @@ def lbfgs(evaluate: Evaluate, descent: Descent, limit: Array) -> Descent:
         length = (max(8, size // 2) if size <= DENSE_UP_TO else 20) + before.iterations // 3
         end = jnp.minimum(limit, before.iterations + length)
         after = _iterate(evaluate, before._replace(scale=scale), factor, end)
+        has_moved = after.iterations > before.iterations
         gain = before.point.cost - after.point.cost
         # Creeping on by less than this is no progress. Newton steps finish a true mode.
-        least = jnp.maximum(_rounding(after.point.cost), 1e-6 * (after.stop == Stop.STALLED))
+        least = jnp.maximum(_rounding(after.point), 1e-6 * (after.stop == Stop.STALLED))
         stuck = ~(gain > least) & (after.iterations < limit)
         stuck |= jnp.abs(after.point.u).max() > FAR
-        stop = jnp.select(
-            [after.stop == Stop.SETTLED, stuck],
-            [Stop.SETTLED, Stop.STALLED],
-            Stop.OUT_OF_ITERATIONS,
-        )
-        return after._replace(stop=stop), (stop == Stop.OUT_OF_ITERATIONS) & (end < limit)
+        stop = jnp.select([~has_moved, stuck], [after.stop, Stop.STALLED], Stop.OUT_OF_ITERATIONS)
+        return after._replace(stop=stop), has_moved
 
     start = descent._replace(stop=jnp.zeros_like(descent.stop)), jnp.array(True)
     return jax.lax.while_loop(lambda carry: carry[1], one_round, start)[0]
@@ -112,8 +113,10 @@ def _is_running(descent: Descent, limit: Array) -> Array:
     return (descent.stop == Stop.OUT_OF_ITERATIONS) & (descent.iterations < limit)
 
 
-def _rounding(cost: Array) -> Array:
-    return 1e-14 * (1 + jnp.abs(cost))
+def _rounding(point: Point) -> Array:
+    """The error of the cost: its own, and what the last digit of ``u`` is worth."""
+    last_digit = jnp.finfo(point.u.dtype).eps * jnp.abs(point.u)
+    return 1e-14 * (1 + jnp.abs(point.cost)) + jnp.abs(point.gradient) @ last_digit
 
 
 def _reach(u: Array) -> Array:
@@ -194,13 +197,14 @@ def _line_search(
     a NaN, and, once costs differ only by rounding, judges by slope (Hager and Zhang, 2005).
     """
     slope = start.gradient @ direction
+    tolerance = 1e-11 * (1 + jnp.abs(start.cost))
     longest = jnp.min(_reach(start.u) / jnp.abs(direction))
 
     def try_step(bracket: _Bracket) -> _Bracket:
         trial = bracket.trial
         point = evaluate(start.u + trial * direction)
         rise, new_slope = point.cost - start.cost, point.gradient @ direction
-        level = (rise <= 1e3 * _rounding(start.cost)) & (jnp.abs(new_slope) <= -0.9 * slope)
+        level = (rise <= tolerance) & (jnp.abs(new_slope) <= -0.9 * slope)
         lower = point.is_finite() & ((rise <= 1e-4 * trial * slope) | level)
         done = lower & ((new_slope >= 0.9 * slope) | (trial >= longest))
         low, high = jnp.where(lower, trial, bracket.low), jnp.where(lower, bracket.high, trial)

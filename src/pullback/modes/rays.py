@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from pullback.modes.descent import Point
+from pullback.model.model import Slot
+from pullback.modes.descent import FAR, Point
 from pullback.modes.objective import Objective
 
 # A change in log density that counts as none.
 LEVEL = 1e-6
+# The size of u from which a constrained parameter may be running to its edge.
+DEEP = 10.0
+_EXP_OVERFLOWS = np.log(np.finfo(float).max)
 
 
 def noise(point: Point) -> float:
@@ -49,11 +53,85 @@ class Ray:
         return self.starts_level and self.highest < max(LEVEL, 1e-3 * opposite.highest)
 
 
-def falls_smoothly(objective: Objective, origin: Point, step: np.ndarray) -> bool:
-    """Whether the density falls over two steps as its gradient says, which noise would not."""
-    near, far = objective.at(origin.u + step), objective.at(origin.u + 2 * step)
-    least, most = sorted([near.gradient @ step, far.gradient @ step])
-    return bool(origin.cost < near.cost and 0.001 < least / 3 < far.cost - near.cost < 3 * most)
+def is_still_rising(objective: Objective, end: Point, inward: np.ndarray) -> bool:
+    """Whether the density climbs to ``end`` at a rate that holds up, seen from two steps inward.
+
+    Toward a pole the slope in ``u`` tends to a constant or grows. Toward a finite limit it fades
+    by a factor with every step. The costs must also agree with the slopes, which noise would not.
+    """
+    step = inward / 16
+    near, far = objective.at(end.u + step), objective.at(end.u + 2 * step)
+    last, earlier = near.gradient @ step, far.gradient @ step
+    least, most = sorted([last, earlier])
+    is_smooth = end.cost < near.cost and 0.001 < least / 3 < far.cost - near.cost < 3 * most
+    return bool(is_smooth and last > 2 / 3 * earlier)
+
+
+def turns_at(objective: Objective, end: Point, inward: np.ndarray) -> bool:
+    """Whether a climb to ``end`` stops there, at a mode or a kink, with digits to spare."""
+    step = inward / 16
+    near, beyond = objective.at(end.u + step), objective.at(end.u - step / 1000)
+    has_slowed = beyond.is_finite() and beyond.gradient @ step < near.gradient @ step / 3
+    return bool(has_slowed and not is_out_of_digits(end))
+
+
+def is_out_of_digits(point: Point) -> bool:
+    """Whether float64 is spent, as it is at the bottom of a funnel.
+
+    Either the last digit of ``u`` changes the density or, in a funnel that closes on 0, where the
+    digits last, the slope grows until its powers overflow.
+    """
+    slopes = np.abs(point.gradient)
+    return bool(slopes @ np.spacing(np.abs(point.u)) > LEVEL or slopes.max() > FAR)
+
+
+def inward_directions(u: np.ndarray, slot: Slot) -> list[np.ndarray]:
+    """Ways back from a parameter's edge: of its outermost elements, and of all of them.
+
+    The second is for an edge that lies across the axes, as those of a simplex do.
+    """
+    whole = np.zeros_like(u)
+    whole[slot.start : slot.stop] = -u[slot.start : slot.stop]
+    outermost = np.where(np.abs(whole) > np.abs(whole).max() / 2, whole, 0)
+    return [outermost] if np.array_equal(outermost, whole) else [outermost, whole]
+
+
+def escape(objective: Objective, point: Point) -> Point | None:
+    """The far end of a line from here along which the density rises for ever, if there is one.
+
+    An optimiser zigzags along such a line, and may never arrive.
+    """
+    for slot in objective.model.slots:
+        size = np.abs(point.u[slot.start : slot.stop]).max(initial=0)
+        if not _EXP_OVERFLOWS < size <= FAR:
+            continue
+        for inward in inward_directions(point.u, slot):
+            way = inward * (2 * FAR / size)
+            end = objective.at(point.u - way)
+            if end.is_finite() and end.cost < point.cost and is_still_rising(objective, end, way):
+                return end
+    return None
+
+
+def release(objective: Objective, point: Point) -> Point | None:
+    """The point with each stranded element moved in to where its own slope turns, if any is.
+
+    An element that overshoots toward its boundary is drawn back too faintly for the cost to show
+    it. The sign of its gradient is still exact, so all of them are bisected on that at once.
+    """
+    u, way_out = point.u, np.sign(point.u)
+    candidates = (np.abs(u) > DEEP) & (point.gradient * way_out >= 0)
+    outer, inner, is_drawn_in = u, np.where(candidates, 0, u), np.zeros(u.size, bool)
+    while (np.abs(outer - inner) > np.maximum(0.01, 1e-12 * np.abs(outer))).any():
+        middle = (outer + inner) / 2
+        pull = objective.at(middle).gradient * way_out
+        outer, inner = np.where(pull >= 0, middle, outer), np.where(pull >= 0, inner, middle)
+        is_drawn_in |= pull > 0
+    stranded = is_drawn_in & (np.abs(outer - u) > 1)
+    if not stranded.any():
+        return None
+    released = objective.at(np.where(stranded, outer, u))
+    return released if released.is_finite() else None
 
 
 def is_noise(objective: Objective, point: Point) -> bool:

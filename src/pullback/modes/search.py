@@ -13,6 +13,7 @@ from pullback.model import Model
 from pullback.model.starts import Init, find_starts
 from pullback.modes.descent import Descent, Point, Stop
 from pullback.modes.objective import Objective
+from pullback.modes.rays import escape, noise, release
 from pullback.modes.verdict import Verdict, judge
 
 MAX_ITERATIONS = 10_000
@@ -102,8 +103,12 @@ def _descend(
             return descent
         return objective.descend(descent, min(limit, descent.iterations + per_call), optimizer)
 
+    def escaped(descent: Descent) -> Descent:
+        end = None if descent.stop == Stop.SETTLED else escape(objective, descent.point)
+        return descent if end is None else descent._replace(point=end, stop=Stop.STALLED)
+
     while any(map(is_running, descents)):
-        descents = in_parallel(advance, descents)
+        descents = list(map(escaped, in_parallel(advance, descents)))
     if optimizer is not None:
         # It has not measured the scales, which judging needs.
         descents = [d._replace(scale=objective.descend(d, d.iterations).scale) for d in descents]
@@ -111,6 +116,7 @@ def _descend(
 
 
 def _conclude(objective: Objective, descent: Descent, limit: int, optimizer: Any) -> Optimum:
+    descent = _without_stranded(objective, descent, limit, optimizer)
     verdict = judge(objective, descent)
     for _ in range(_RESUMPTIONS):
         has_moved = verdict.point.cost < descent.point.cost
@@ -119,8 +125,22 @@ def _conclude(objective: Objective, descent: Descent, limit: int, optimizer: Any
         (descent,) = _descend(
             objective, [_begin(verdict.point, descent.iterations)], limit, optimizer
         )
+        descent = _without_stranded(objective, descent, limit, optimizer)
         verdict = judge(objective, descent)
     return Optimum(verdict, descent._replace(point=verdict.point), 1)
+
+
+def _without_stranded(
+    objective: Objective, descent: Descent, limit: int, optimizer: Any
+) -> Descent:
+    for _ in range(_RESUMPTIONS):
+        if descent.iterations >= limit or not (point := release(objective, descent.point)):
+            break
+        (again,) = _descend(objective, [_begin(point, descent.iterations)], limit, optimizer)
+        if not again.point.cost <= descent.point.cost + noise(descent.point):
+            break
+        descent = again
+    return descent
 
 
 def _find_twin(

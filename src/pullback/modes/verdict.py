@@ -11,7 +11,17 @@ from pullback.base.arrays import element_name
 from pullback.modes.curvature import Curvature
 from pullback.modes.descent import FAR, Descent, Point, Stop
 from pullback.modes.objective import Objective
-from pullback.modes.rays import LEVEL, Ray, falls_smoothly, is_noise, noise
+from pullback.modes.rays import (
+    DEEP,
+    LEVEL,
+    Ray,
+    inward_directions,
+    is_noise,
+    is_out_of_digits,
+    is_still_rising,
+    noise,
+    turns_at,
+)
 
 Status: TypeAlias = Literal["converged", "boundary", "unbounded", "not_converged"]
 
@@ -20,8 +30,6 @@ Status: TypeAlias = Literal["converged", "boundary", "unbounded", "not_converged
 _NEAR, _EXACT, _ROUNDED = 1e-2, 1e-10, 1e-7
 _NEWTON_STEPS = 30
 _RETURN_ITERATIONS = 500
-# The size of u from which a constrained parameter may be running to its edge.
-_DEEP = 10.0
 
 
 class Verdict(NamedTuple):
@@ -36,9 +44,10 @@ def judge(objective: Objective, descent: Descent) -> Verdict:
     """The verdict, at a point that is refined by Newton steps where they are safe."""
     # First what needs no curvature, which is costly and mostly noise at the bottom of a funnel.
     u, _, gradient = descent.point
-    is_pulled_out = ((np.abs(u) > _DEEP) & (gradient * np.sign(u) < -0.5)).any()
+    is_pulled_out = ((np.abs(u) > DEEP) & (gradient * np.sign(u) < -0.5)).any()
     is_steep = np.abs(u).max() > FAR or np.abs(gradient * descent.scale).max() > 1
-    if (is_pulled_out or is_steep) and (runaway := _runaway(objective, descent)):
+    is_suspect = is_pulled_out or is_steep or is_out_of_digits(descent.point)
+    if is_suspect and (runaway := _runaway(objective, descent)):
         return runaway
     if is_steep:
         return _unfinished(objective, descent)
@@ -70,7 +79,7 @@ def _judge_stationary(objective: Objective, descent: Descent, curvature: Curvatu
     point = descent.point
     if (kinked := curvature.unsettled_kinks(point)).any():
         ray = Ray(objective, point, np.where(kinked, -point.gradient, 0))
-        return _climb(objective, point, ray) or _unfinished(
+        return _climb(objective, point, [ray]) or _unfinished(
             objective, descent._replace(stop=Stop.STALLED)
         )
     # When a classifier separates its data, the way to infinity is straight out from the origin.
@@ -81,17 +90,20 @@ def _judge_stationary(objective: Objective, descent: Descent, curvature: Curvatu
         if direction.any()
     ]
     outward = [a for line in lines for a, b in (line, line[::-1]) if a.is_open(b) > b.is_open(a)]
-    for ray in (ray for line in lines for ray in line):
-        if verdict := _climb(objective, point, ray, LEVEL if ray in outward else 0):
-            return verdict
+    rays = [ray for line in lines for ray in line]
+    # Beside a boundary, a gain that counts as none is worth taking but leaves the status as it is.
+    if climb := _climb(objective, point, rays, LEVEL if outward else 0):
+        return climb
     if outward:
-        ray = outward[0]
-        near = np.where(ray.distances <= 16, ray.rises, np.nan)
-        lowest = np.flatnonzero(near == min(0, np.nanmin(near)))
         message = (
             f"The density is highest on the boundary of {_elements(objective, outward)} (which "
             "may be at infinity), so there is no mode inside the support. The values are the limit."
         )
+        if climb := _climb(objective, point, [ray for ray in rays if ray not in outward]):
+            return climb._replace(status="boundary", message=message)
+        ray = outward[0]
+        near = np.where(ray.distances <= 16, ray.rises, np.nan)
+        lowest = np.flatnonzero(near == min(0, np.nanmin(near)))
         return Verdict("boundary", ray.points[lowest[-1]] if lowest.size else point, message)
 
     for ray, opposite in lines:
@@ -104,11 +116,15 @@ def _judge_stationary(objective: Objective, descent: Descent, curvature: Curvatu
     return Verdict("converged", point, "The gradient vanishes and the density falls on all sides.")
 
 
-def _climb(objective: Objective, point: Point, ray: Ray, least_gain: float = 0) -> Verdict | None:
-    if not (ray.rises < -max(least_gain, 10 * noise(point))).any():
-        return None
-    message = f"The density still rises along {_elements(objective, [ray])}."
-    return Verdict("not_converged", ray.points[np.nanargmin(ray.rises)], message, can_improve=True)
+def _climb(
+    objective: Objective, point: Point, rays: list[Ray], least_gain: float = 0
+) -> Verdict | None:
+    for ray in rays:
+        if (ray.rises < -max(least_gain, 10 * noise(point))).any():
+            message = f"The density still rises along {_elements(objective, [ray])}."
+            best = ray.points[np.nanargmin(ray.rises)]
+            return Verdict("not_converged", best, message, can_improve=True)
+    return None
 
 
 def _returns(objective: Objective, descent: Descent, ray: Ray) -> bool:
@@ -127,16 +143,18 @@ def _runaway(objective: Objective, descent: Descent) -> Verdict | None:
     log_jacobians = objective.describe(point.u).log_jacobians
     names = []
     for index, slot in enumerate(objective.model.slots):
-        part = point.u[slot.start : slot.stop]
-        size = np.abs(part).max(initial=0)
-        if size < _DEEP:
+        size = np.abs(point.u[slot.start : slot.stop]).max(initial=0)
+        if size < DEEP:
             continue
-        inward = np.zeros_like(point.u)
-        inward[slot.start : slot.stop] = np.where(np.abs(part) > size / 2, -part, 0)
-        back = point.u + inward / 2
+        # Short of FAR, a parameter's other elements are at modes or kinks of their own.
+        directions = inward_directions(point.u, slot)[: None if size > FAR else 1]
+        back = point.u + directions[0] / 2
         # Only a constrained parameter has an edge short of infinity, and its Jacobian shows it.
         has_edge = abs(objective.describe(back).log_jacobians[index] - log_jacobians[index]) > 1
-        if (has_edge or size > FAR) and falls_smoothly(objective, point, inward / 16):
+        if (has_edge or size > FAR) and any(
+            is_still_rising(objective, point, inward) and not turns_at(objective, point, inward)
+            for inward in directions
+        ):
             names.append(slot.name)
     if not names:
         return None
