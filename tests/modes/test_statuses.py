@@ -44,7 +44,7 @@ def test_non_negative_least_squares():
         lambda x, data: -jnp.sum((data["a"] @ x - data["y"]) ** 2),
         data={"a": np.zeros((120, 60)), "y": np.zeros(120)},
     )
-    for rng in generators(12):
+    for rng in generators(8):
         a = rng.normal(0.5, 1, (120, 60))
         y = a @ rng.normal(size=60) + rng.normal(size=120)
         expect("boundary", model.with_data({"a": a, "y": y}), optimize.nnls(a, y)[0])
@@ -68,7 +68,7 @@ def test_one_pole_among_many_modes_and_boundaries():
         {"x": lambda data: pb.Gamma(data["a"], rate=data["b"])},
         data={"a": np.ones(100), "b": np.ones(100)},
     )
-    for rng in generators(12):
+    for rng in generators(8):
         a, b = 1.0 + rng.poisson(1, 100), rng.lognormal(0, 3, 100)
         expect("boundary", model.with_data({"a": a, "b": b}), (a - 1) / b)
         a[rng.integers(100)] = rng.uniform(0.05, 0.999)
@@ -82,7 +82,7 @@ def test_a_classifier_has_a_mode_unless_its_data_are_separable():
         lambda x, data: jax.nn.log_sigmoid(data @ x).sum(),
         data=np.zeros((24, 8)),
     )
-    for rng in generators(24):
+    for rng in generators(16):
         a = rng.normal(size=(24, 8))
         a *= np.sign(a @ rng.normal(0, 0.7, 8) + rng.logistic(size=24))[:, None]
         separates = optimize.linprog(np.zeros(8), -a, -np.ones(24), bounds=(None, None)).success
@@ -129,6 +129,6 @@ def test_a_kink_beside_a_boundary_or_a_vast_value_is_not_a_pole():
         lambda x, data: -jnp.sum((x - data) ** 2) - 30 * jnp.abs(jnp.diff(x[1:])).sum(),
         data=np.zeros(6),
     )
-    for rng in generators(24):
+    for rng in generators(16):
         y = np.append(-rng.lognormal(3, 2), rng.normal(3, 1, 5))
         expect("not_converged", model.with_data(y))

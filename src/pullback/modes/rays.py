@@ -63,8 +63,9 @@ def is_still_rising(objective: Objective, end: Point, inward: np.ndarray) -> boo
     near, far = objective.at(end.u + step), objective.at(end.u + 2 * step)
     last, earlier = near.gradient @ step, far.gradient @ step
     least, most = sorted([last, earlier])
-    is_smooth = end.cost < near.cost and 0.001 < least / 3 < far.cost - near.cost < 3 * most
-    return bool(is_smooth and last > 2 / 3 * earlier)
+    is_higher = end.cost - _last_digit(end) < near.cost
+    is_smooth = 0.001 < least / 3 < far.cost - near.cost < 3 * most
+    return bool(is_higher and is_smooth and last > 2 / 3 * earlier)
 
 
 def turns_at(objective: Objective, end: Point, inward: np.ndarray) -> bool:
@@ -81,8 +82,12 @@ def is_out_of_digits(point: Point) -> bool:
     Either the last digit of ``u`` changes the density or, in a funnel that closes on 0, where the
     digits last, the slope grows until its powers overflow.
     """
-    slopes = np.abs(point.gradient)
-    return bool(slopes @ np.spacing(np.abs(point.u)) > LEVEL or slopes.max() > FAR)
+    return bool(_last_digit(point) > LEVEL or np.abs(point.gradient).max() > FAR)
+
+
+def _last_digit(point: Point) -> float:
+    """What rounding ``u`` is worth in cost."""
+    return float(np.abs(point.gradient) @ np.spacing(np.abs(point.u)))
 
 
 def inward_directions(u: np.ndarray, slot: Slot) -> list[np.ndarray]:
