@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import types
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pullback as pb
-from pullback.model import refresh
+from pullback.model import identity, refresh
 from tests.sampling.assertions import assert_moments
 
 PRIOR = {"x": pb.Normal(0, 10)}
@@ -119,13 +120,27 @@ def test_a_value_is_followed_however_it_is_reached(reader, monkeypatch):
             assert jax.grad(each.unconstrained_log_density)(np.ones(1)) == new
 
 
-def test_inference_follows_even_a_file(tmp_path):
-    file = tmp_path / "centre"
-    file.write_text("1")
-    model = pb.Model({"x": pb.real()}, lambda x: -((x - float(file.read_text())) ** 2))
+@pytest.mark.parametrize(
+    "read", [lambda path: float(Path(path).read_text()), lambda path: np.loadtxt(path)]
+)
+def test_inference_follows_even_a_file(tmp_path, read):
+    path = str(tmp_path / "centre")
+    np.savetxt(path, [1])
+    model = pb.Model({"x": pb.real()}, lambda x: -((x - read(path)) ** 2))
     for centre in (1, 2):
-        file.write_text(str(centre))
+        np.savetxt(path, [centre])
         assert pb.find_map(model, scale="constrained").params["x"] == pytest.approx(centre)
+
+
+def test_a_plain_model_is_not_traced_again_until_something_changes(monkeypatch):
+    traces, trace = [], identity._trace
+    model = normal_mean(y := np.full(4, 0.125))
+    monkeypatch.setattr(identity, "_trace", lambda *args: traces.append(None) or trace(*args))
+    refresh(model)
+    assert not traces
+    y[0] = 0.375
+    refresh(model)
+    assert traces
 
 
 def test_a_model_is_unharmed_by_changes_to_its_twin():

@@ -63,7 +63,7 @@ def test_200_fits_compile_once_and_leave_memory_flat(caplog):
     with jax.log_compiles():
         for shift in range(200):
             refit = model.with_data({"y": np.full(100, shift)})
-            copies.append(weakref.ref(refit.data["y"]))
+            copies.append(weakref.ref(refit.packed_data["y"]))
             draws = pb.sample(refit, seed=shift).draws["mu"]
             if shift < 50:
                 assert_moments(draws, shift, 0.1)

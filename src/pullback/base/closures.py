@@ -37,6 +37,19 @@ _HOMES = {
     "jax": os.path.dirname(jax.__file__),
 }
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib"), "<frozen"
+# Libraries whose results follow from their arguments, and the names that are exceptions to that.
+_PURE = frozenset(
+    """
+    pullback jax jaxlib numpy scipy ml_dtypes math builtins functools itertools operator collections
+    dataclasses enum abc typing copyreg types
+    """.split()  # noqa: SIM905
+)
+_IMPURE = frozenset(
+    """
+    open input eval exec globals vars getattr __import__ load loadtxt genfromtxt fromfile fromregex
+    memmap io datasets random config
+    """.split()  # noqa: SIM905
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,8 @@ class Snapshot:
     addresses: tuple[int, ...]
     arrays: _WeakArrays = field(compare=False)
     libraries: frozenset[str] = field(compare=False)
+    # Whether the code is known to read nothing else, such as a file or another library's settings.
+    is_complete: bool = field(compare=False)
 
 
 class _WeakArrays(weakref.WeakValueDictionary[int, np.ndarray]):
@@ -101,7 +116,9 @@ def package_of(filename: str) -> str | None:
 
 
 def snapshot(root: object, own_packages: Collection[str] = ()) -> Snapshot:
-    """Of the code and values within reach of ``root``. Libraries are taken to hold no state."""
+    """Of the code and values within reach of ``root``. A library is known by its name alone."""
+    names: set[str] = set()
+    unknown = []
     state, addresses, arrays, libraries = hashlib.sha256(), [], _WeakArrays(), set()
     seen: dict[int, tuple[int, object]] = {}  # Holding each object keeps its id from being reused.
 
@@ -132,18 +149,22 @@ def snapshot(root: object, own_packages: Collection[str] = ()) -> Snapshot:
             return [array.shape, array.dtype.str, getattr(x, "__dict__", None)]
         if isinstance(x, types.ModuleType):
             is_library(x)
+            names.update(x.__name__.split("."))
             return [x.__name__]
         if isinstance(x, types.CodeType):
+            names.update(x.co_names)
             return [x.co_code, x.co_consts, x.co_names, x.co_varnames, x.co_freevars]
         home = sys.modules.get(getattr(x, "__module__", None) or "")
         name = getattr(x, "__qualname__", None) or getattr(x, "__name__", "")
         if (isinstance(x, type) or getattr(home, name, None) is x) and is_library(home):
+            names.update([name, *x.__module__.split(".")])
             return [x.__module__, name]
         if isinstance(x, type):
             return [name, x.__bases__, {k: v for k, v in vars(x).items() if _is_read(k, v)}]
         if isinstance(x, types.FunctionType):
             package = package_of(x.__code__.co_filename)
             reads = package is None or package in own_packages
+            libraries.update([] if reads else [str(package)])
             return _function_parts(x, reads, is_library)
         return _object_parts(x)
 
@@ -161,7 +182,9 @@ def snapshot(root: object, own_packages: Collection[str] = ()) -> Snapshot:
                 waiting += parts(x)
             except Exception:  # Such as a lock or an open file, which is known by its identity.
                 waiting.append(id(x))
-    return Snapshot(state.digest(), tuple(addresses), arrays, frozenset(libraries))
+                unknown.append(x)
+    is_complete = not unknown and libraries <= _PURE and _IMPURE.isdisjoint(names)
+    return Snapshot(state.digest(), tuple(addresses), arrays, frozenset(libraries), is_complete)
 
 
 def _function_parts(

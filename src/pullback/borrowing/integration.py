@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from scipy import interpolate, optimize, special
 
 import pullback as pb
+from pullback.base.precision import working_precision
 from pullback.borrowing import inputs
 from pullback.borrowing.models import plan_of
 from pullback.borrowing.nodes import Nodes, nodes_for
@@ -203,7 +203,7 @@ def _expectation(found: Integration, values: np.ndarray) -> float:
 def _mass_below(x: float, part: Any, rule: Nodes, weights: np.ndarray) -> float:
     if not rule.tau.min() < x < rule.tau.max():
         return float(weights.sum() * (x >= rule.tau.max()))
-    with jax.enable_x64(True):
+    with working_precision():
         t = math.asinh((float(part.bijector.inverse(x)) - rule.mode) / rule.width)
     density = interpolate.CubicSpline(rule.t, weights / (rule.t[1] - rule.t[0]))
     ends = (rule.t[0], t) if rule.tau[0] < rule.tau[-1] else (t, rule.t[-1])

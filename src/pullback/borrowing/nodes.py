@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 import pullback as pb
+from pullback.base.precision import working_precision
 
 _BLOCK = 1024  # One size, so that one compiled program serves every grid.
 _REACH = 150.0  # Of the unconstrained coordinate, either way.
@@ -51,5 +52,5 @@ def _pull_back(prior: pb.Univariate, u: jax.Array) -> tuple[jax.Array, jax.Array
 
 def _evaluate(prior: pb.Univariate, u: np.ndarray) -> np.ndarray:
     """The value, then the log density of ``u``."""
-    with jax.enable_x64(True):
+    with working_precision():
         return np.hstack([np.array(_pull_back(prior, block)) for block in u.reshape(-1, _BLOCK)])

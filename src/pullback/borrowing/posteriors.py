@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 import pullback as pb
+from pullback.base.precision import working_precision
 from pullback.borrowing import inputs
 from pullback.borrowing.decisions import Success, additive, natural, require_answerable
 from pullback.borrowing.integration import integrate_over_tau
@@ -133,7 +134,7 @@ class Analyst:
         rows, problems = [], []
         for c, t in zip(*sources, strict=True):
             thetas = {"c": fits.reduced["c"][c], "t": fits.reduced["t"][t]}
-            with jax.enable_x64(True):
+            with working_precision():
                 contrast = np.asarray(_contrast(plan, self.contrast, thetas))
             draws = {"theta_c": thetas["c"], self.contrast: contrast}
             rows.append(self._reduce(plan, draws, fits.least_ess[[c, t]].min()))

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import optimize
 
 import pullback as pb
+from pullback.base.precision import working_precision
 from pullback.borrowing.decisions import additive
 from pullback.borrowing.endpoints import Normal
 from pullback.borrowing.estimates import own_estimates
@@ -50,7 +51,7 @@ def scenarios_for(
             )
         return Scenario(at(optimize.brentq(gap, -_WIDEST_EFFECT, _WIDEST_EFFECT)), target)
 
-    with jax.enable_x64(True):
+    with working_precision():
         return [solve(drift, additive(contrast, x)) for x in targets for drift in drifts]
 
 
@@ -67,7 +68,7 @@ def simulate(
     entries: dict[str, np.ndarray] = {}
     timeline = {"starts": data.get("starts"), "follow_up": follow_up}
     for arm in "ct":
-        with jax.enable_x64(True):
+        with working_precision():
             eta = np.asarray(plan.predictor(arm, scenario.values, data))
         rows = plan.endpoint.simulate(eta, rows_of(data, arm) | timeline, trials, rng)
         entries |= entries_of(rows, arm)

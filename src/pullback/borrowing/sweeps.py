@@ -15,6 +15,7 @@ from jax import Array
 from jax.scipy.special import gammaln
 
 import pullback as pb
+from pullback.base.precision import working_precision
 from pullback.borrowing import inputs
 from pullback.borrowing.models import plan_of
 from pullback.borrowing.normal import Gaussian, NormalTrial, normal_trial
@@ -104,7 +105,7 @@ def gibbs(
         for name, value in {"chains": chains, "draws": draws, "thin": thin}.items()
     )
     warmup = int(inputs.number(warmup, "warmup", inputs.COUNT))
-    with jax.enable_x64(True):
+    with working_precision():
         keys = jax.random.split(jax.random.key(seed), chains)
         values, derived, lp = _run(known, model.data, keys, thin, warmup + draws)
     parameters = tuple(name for name in known.plan.params() if name in values)

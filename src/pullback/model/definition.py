@@ -93,9 +93,9 @@ class Definition:
             is_function = isinstance(entry, UserFunction)
             return dataclasses.replace(entry, is_rewritten=True) if is_function else entry
 
-        params = {name: mark(entry) for name, entry in self.params.items()}
         marked = {name: mark(entry) for name, entry in vars(self).items()}
-        return Definition(**marked | {"params": params})
+        marked["params"] = {name: mark(entry) for name, entry in self.params.items()}
+        return Definition(**marked)
 
     def parents(self, name: str) -> list[str]:
         return _parents(self.params[name])

@@ -19,7 +19,7 @@ import numpy as np
 from jax import Array
 
 from pullback.base.arrays import Shape, is_known
-from pullback.base.closures import Snapshot, release, snapshot
+from pullback.base.closures import Snapshot, snapshot
 from pullback.base.digests import digest
 from pullback.base.fingerprints import fingerprint, without_addresses
 from pullback.base.precision import working_precision
@@ -133,7 +133,6 @@ def _trace(source: Source, packed_data: Any) -> Identity:
 
     arguments = packed_data, dict.fromkeys(definition.params, np.float64(0))
     with working_precision():
-        release(jax.tree.leaves(packed_data))
         program = jax.make_jaxpr(everything)(*arguments)
     labels = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(arguments)]
     found = fingerprint(program, labels)

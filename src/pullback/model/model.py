@@ -62,7 +62,7 @@ class Model(Immutable):
 
     @property
     def data(self) -> Any:
-        return data_tree.unpack(self.packed_data)
+        return data_tree.unpack(jax.tree.map(unpinned, self.packed_data))
 
     @property
     def definition(self) -> Definition:
@@ -201,19 +201,26 @@ class Model(Immutable):
     def _identify(self, source: Source) -> None:
         self._assign(identity=identify(source, self.packed_data), source=source)
 
-    def _current(self) -> Model:
-        """`refresh`, for calls that are too quick to trace the model unless it may have changed."""
-        source = self.source.again()
+    def _follow(self, source: Source) -> None:
+        """Trace again, unless the snapshots show that nothing has changed."""
         if source.snapshot != self.source.snapshot or not self.identity.serves(source):
             self._identify(source)
+
+    def _current(self) -> Model:
+        """For calls that are too quick to trace the model on a mere doubt, as `refresh` does."""
+        self._follow(self.source.again())
         return jax.tree.map(unpinned, self)
 
 
 def refresh(model: Model) -> None:
-    """Trace a model as it is now: what its functions read may have changed since it was built."""
+    """Bring a model's identity up to date: what its functions read may have changed."""
     if not isinstance(model, Model):
         raise TypeError(f"model must be a pb.Model, not {model!r}.")
-    model._identify(model.source.again())
+    source = model.source.again()
+    if source.snapshot.is_complete:
+        model._follow(source)
+    else:
+        model._identify(source)
 
 
 # Compiled even for a single call, so that a parameter that overflows to an invalid value gives

@@ -13,7 +13,6 @@ from jax import Array
 
 from pullback.base.arrays import Numbers
 from pullback.base.batches import in_batches
-from pullback.base.precision import working_precision
 from pullback.bijectors.vectors import UnitVector
 from pullback.model import Model
 from pullback.model.cache import per_signature
@@ -101,11 +100,9 @@ class Objective:
         return Point(u, packed[-1], packed[:-1])
 
     def descend(self, descent: Descent, limit: int, optimizer: Any = None) -> Descent:
-        """Safe to call from any thread."""
         descent = descent._replace(iterations=np.int64(descent.iterations), stop=np.int64(0))
-        with working_precision():
-            run = self._programs.descend(optimizer)
-            result = run(self._leaves, self._jacobian, descent, np.int64(limit))
+        run = self._programs.descend(optimizer)
+        result = run(self._leaves, self._jacobian, descent, np.int64(limit))
         return jax.tree.map(np.asarray, result)
 
     def describe(self, u: np.ndarray) -> Description:

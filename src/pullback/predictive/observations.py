@@ -123,7 +123,7 @@ def _for_each_draw(
     with working_precision():
         reach = snapshot(function, function.packages)
         each = DrawFunction(fn, packed, rows | {_BITS: bits}, reach)
-        _require_fitted(model, fit, data_tree.unpack(packed), rows, each)
+        _require_fitted(model, fit, packed, rows, each)
         each.require_indices_in_range(function.packages)
         # Under vmap, every draw would wait for the slowest one's rejection loop.
         outcome = each(vectorise=seed is None)
@@ -149,10 +149,10 @@ def _function(model: Model, observed: Any) -> UserFunction:
 
 
 def _require_fitted(
-    model: Model, fit: Any, data: Any, used: Collection[str], each: DrawFunction
+    model: Model, fit: Any, packed: Any, used: Collection[str], each: DrawFunction
 ) -> None:
     """Refuse draws that are not for this model, or not for these new data."""
-    own, new = data_tree.entries(model.data), data_tree.entries(data)
+    own, new = (data_tree.entries(data_tree.unpack(x)) for x in (model.packed_data, packed))
     now = fitted = provenance.Record.of(model)
     if isinstance(fit, Fit):
         difference = provenance.density_difference(

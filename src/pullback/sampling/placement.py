@@ -71,7 +71,7 @@ class Share(NamedTuple):
 class Placement:
     """``count`` rows in shares of one ``width``, so that one compiled program serves them all."""
 
-    def __init__(self, count: int, dtype: np.dtype) -> None:
+    def __init__(self, count: int) -> None:
         available = devices()
         self.width = -(-count // parallelism())
         self.mesh = Mesh(np.array(available), ("rows",)) if len(available) > 1 else None
@@ -80,7 +80,7 @@ class Placement:
             Share(slice(i, min(i + size, count)), np.arange(i, i + size) % count, self.mesh)
             for i in range(0, count, size)
         ]
-        self.key = self.width, dtype, *available
+        self.key = self.width, *available
 
     def keep(self, tree: Any) -> Any:
         """A whole argument that stays on the devices between calls."""

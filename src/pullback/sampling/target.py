@@ -58,7 +58,7 @@ class Target:
         if self.programs.standardised:
             self.non_centred = np.zeros((*self.leading, 2, model.dimension), self.dtype)
 
-        self.placement = Placement(len(datasets) or settings.chains, self.dtype)
+        self.placement = Placement(len(datasets) or settings.chains)
         self._on_cpu = platform() == "cpu"
         self._width = settings.chains if datasets else self.placement.width
         in_a_share = self.placement.width * (settings.chains if datasets else 1)
