@@ -1,4 +1,5 @@
 import tracemalloc
+from contextlib import nullcontext
 
 import jax
 import jax.numpy as jnp
@@ -217,11 +218,27 @@ def test_the_cure_for_a_covariate_in_a_prior_works():
 def test_a_prior_may_take_its_scale_from_the_data():
     model = pb.Model(
         {
-            "b": lambda data: pb.Normal(0, 1 / data["x"].std()),
+            "b": lambda data: pb.Normal(0, 1 / (data["x"] @ data["x"]) / data["n"]),
             "tau": lambda data: pb.HalfNormal(data["y"].std()),
+            "theta": lambda data: pb.Normal(0, jnp.median(data["y"] + 1) * jnp.ones(3)),
         },
-        observed=lambda b, tau, data: {"y": pb.Normal(b * data["x"], tau)},
-        data={"x": X, "y": X},
+        observed=lambda b, tau, theta, data: {"y": pb.Normal(b * data["x"] + theta[1], tau)},
+        data={"x": X, "y": X, "n": 3},
     )
-    y = pb.predict(model, POINT, data={"x": [5.0, 6.0], "y": [0.0, 0.0]}, seed=1)["y"]
+    y = pb.predict(model, POINT, data={"x": [5.0, 6.0], "y": [0.0, 0.0], "n": 2}, seed=1)["y"]
     np.testing.assert_allclose(y, [10, 12], atol=0.5)
+
+
+@pytest.mark.parametrize("in_prior", [False, True])
+def test_a_covariate_in_log_density_is_refused_only_for_a_prior(in_prior):
+    def observed(b, theta, data):
+        return {"y": pb.Normal(theta + b * data["x"], 1)}
+
+    def log_density(b, theta, data):
+        prior = pb.Normal(b * data["x"] if in_prior else b, 1).log_prob(theta).sum()
+        return prior + observed(b, theta, data)["y"].log_prob(data["y"]).sum()
+
+    model = pb.Model({"b": pb.real(), "theta": pb.real(3)}, log_density, data={"x": X, "y": X})
+    with pytest.raises(ValueError, match="prior of 'theta'") if in_prior else nullcontext():
+        found = pb.log_likelihood(model, POINT, observed, data={"x": X + 1})["y"]
+        np.testing.assert_allclose(found, stats.norm.logpdf(2 * (X + 1)))

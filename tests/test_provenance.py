@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
@@ -92,3 +94,29 @@ def test_a_fit_without_every_parameter_is_judged_by_its_record():
     for other in (groups(sd=1.2), MODEL.with_data({"group": 1 - GROUP})):
         with pytest.raises(ValueError, match="not the one that made this fit"):
             pb.log_likelihood(other, fit, constant)
+
+
+def test_predictions_refuse_a_model_that_differs_at_a_minority_of_the_draws(fit):
+    capped = pb.Model(
+        {"x": pb.Normal(0, 3).expand(2)},
+        observed=lambda x, data: {"y": pb.Normal(jnp.minimum(x, 2.4)[data["group"]], 1)},
+        data=DATA,
+    )
+    assert (fit.draws["x"] > 2.4).any(axis=-1).mean() < 0.3
+    with pytest.raises(ValueError, match="not the one that made this fit"):
+        pb.log_likelihood(capped, fit)
+
+
+def test_predictions_refuse_a_callback_that_has_changed():
+    def through_callback(slope):
+        def observed(x):
+            mean = jax.pure_callback(lambda x: slope * x, x, x, vmap_method="broadcast_all")
+            return {"y": pb.Normal(mean, 1)}
+
+        return pb.Model({"x": pb.Normal(0, 1)}, observed=observed, data={"y": 0.5})
+
+    fit = pb.sample(through_callback(1), seed=1, dtype=np.float32)
+    anything = lambda x: {"y": pb.Normal(x, 1)}  # noqa: E731
+    assert pb.log_likelihood(through_callback(1), fit, anything)
+    with pytest.raises(ValueError, match="its log density differs"):
+        pb.log_likelihood(through_callback(10), fit, anything)

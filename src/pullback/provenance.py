@@ -25,7 +25,7 @@ from pullback.model.data import entries
 from pullback.model.draws import DrawFunction
 from pullback.results import Fit
 
-_DENSITIES_COMPARED = 32
+_DENSITIES_COMPARED = 128
 _MAX_VALUES_COMPARED = 2**22
 # A density that differs by less, from draw to draw, moves no estimate by 1% of its sd.
 _HARMLESS = 0.01
@@ -91,7 +91,8 @@ def density_difference(
     else:
         paths = (path for path, x in now.data.items() if x != then.data.get(path) and matters(path))
         known = next((f"its data{path} differs" for path in paths), None)
-        if known is None and then.density == now.density:
+        has_callback = model.identity.calls_python and now.data == then.data
+        if known is None and then.density == now.density and not has_callback:
             return None
         known = known or then.code_difference(now)
     agrees = _densities_agree(model, fit)
@@ -135,19 +136,25 @@ def _densities_agree(model: Model, fit: Fit) -> bool | None:
         return None
     rows = _spaced({name: fit.draws[name] for name in model.definition.params}, _DENSITIES_COMPARED)
     (stored,) = _spaced({"lp": fit.stats["lp"]}, _DENSITIES_COMPARED).values()
-    gaps = []
-    with working_precision():
-        origin = jax.device_put(np.zeros(model.dimension))
+    gaps, has_all = [], True
+    with working_precision(stored.dtype):
+        origin = jax.device_put(np.zeros(model.dimension, stored.dtype))
+
+        def log_density(values: Mapping[str, np.ndarray]) -> float | None:
+            u, inside = model.fill(origin, values)  # type: ignore[arg-type]
+            return float(model.unconstrained_log_density(u)) if all(inside.values()) else None
+
         for i, lp in enumerate(stored):
-            u, inside = model.fill(origin, {name: x[i] for name, x in rows.items()})
-            if all(inside.values()):
-                gaps.append(float(model.unconstrained_log_density(u)) - lp)
-    if len(gaps) < _DENSITIES_COMPARED / 2:
-        return None
-    # By the median, since a draw next to a bound has lost some of its digits.
-    with np.errstate(invalid="ignore"):
-        spread = np.median(np.abs(gaps - np.median(gaps)))
-    return bool(spread < _HARMLESS + 10 * np.spacing(np.abs(stored).max()))
+            here = log_density({name: x[i] for name, x in rows.items()})
+            beside = log_density({name: np.nextafter(x[i], 0) for name, x in rows.items()})
+            if here is None or beside is None:
+                has_all = False
+            elif not abs(here - beside) > _HARMLESS / 10:  # Next to a bound, a draw loses digits.
+                gaps.append(here - lp)
+    slack = _HARMLESS + 100 * np.spacing(np.abs(stored).max())
+    if not (np.isfinite(gaps).all() and np.ptp(gaps or [0.0]) < slack):
+        return False
+    return True if has_all and len(gaps) >= _DENSITIES_COMPARED / 2 else None
 
 
 def _inverts(model: Model) -> bool:

@@ -101,6 +101,7 @@ READERS = {
     "a method": STATE.log_density,
     "a frame": lambda x: x * FRAME["value"].to_numpy()[0],
     "a module": lambda x: x * SETTINGS.value,
+    "a module as an argument": functools.partial(lambda x, own: x * own.value, own=SETTINGS),
     "a jitted function": jitted,
     "a jitted helper": lambda x: jitted(x),
     "a loop's body": lambda x: jax.lax.scan(loop_body, x, length=1)[0],
@@ -141,6 +142,27 @@ def test_a_plain_model_is_not_traced_again_until_something_changes(monkeypatch):
     y[0] = 0.375
     refresh(model)
     assert traces
+
+
+def test_a_model_is_unharmed_by_a_twin_that_reads_a_file(tmp_path):
+    paths = [str(tmp_path / name) for name in "ab"]
+    for path in paths:
+        np.savetxt(path, [1.25])
+    centres = [*(functools.partial(np.loadtxt, path) for path in paths), lambda: np.array(1.25)]
+    _, *others = (pb.Model({"x": pb.real()}, lambda x, c=c: -((x - c()) ** 2)) for c in centres)
+    np.savetxt(paths[0], [3])
+    for model in others:
+        assert pb.find_map(model, scale="constrained").params["x"] == pytest.approx(1.25)
+
+
+def test_an_object_may_hold_the_model_of_its_own_method():
+    holder = Holder(1.0)
+    holder.weights = jnp.ones(3, jnp.bfloat16)
+    holder.model = pb.Model({"x": pb.real()}, lambda x: x * holder.weights.astype(float).sum())
+    assert holder.model.unconstrained_log_density(np.ones(1)) == 3
+    before = holder.model.source.snapshot
+    refresh(holder.model)
+    assert holder.model.source.snapshot == before
 
 
 def test_a_model_is_unharmed_by_changes_to_its_twin():

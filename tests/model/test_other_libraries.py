@@ -1,6 +1,7 @@
 """Models that call other JAX libraries."""
 
 import diffrax
+import equinox
 import jax
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ TIMES = np.arange(1.0, 6.0)
 Y = np.exp(-0.5 * TIMES)
 
 
-def decay(jit=lambda fn: fn):
+def decay(wrap=lambda fn: fn):
     def observed(k, data):
         solution = diffrax.diffeqsolve(
             diffrax.ODETerm(lambda t, y, args: -k * y),
@@ -29,7 +30,7 @@ def decay(jit=lambda fn: fn):
         return {"y": pb.Normal(solution.ys[data["time"]], 0.05)}
 
     data = {"y": Y, "time": np.arange(5)}
-    return pb.Model({"k": pb.LogNormal(0, 1)}, observed=jit(observed), data=data)
+    return pb.Model({"k": pb.LogNormal(0, 1)}, observed=wrap(observed), data=data)
 
 
 def test_an_ode_by_diffrax_is_sampled_rightly():
@@ -44,8 +45,17 @@ def test_an_ode_by_diffrax_is_sampled_rightly():
     assert decay().signature == model.signature
 
 
-def test_a_solver_that_fails_gives_nan_at_that_point_alone(x64):
-    density = jax.vmap(decay().unconstrained_log_density)(np.log([[0.5], [1e9]]))
+def in_a_loop(observed):
+    def looped(k, data):
+        means = jax.lax.map(lambda k: observed(k, data)["y"].loc, k[None])
+        return {"y": pb.Normal(means[0], 0.05)}
+
+    return looped
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, in_a_loop])
+def test_a_solver_that_fails_gives_nan_at_that_point_alone(x64, wrap):
+    density = jax.vmap(decay(wrap).unconstrained_log_density)(np.log([[0.5], [1e9]]))
     expected = stats.norm.logpdf(np.log(0.5)) + 5 * stats.norm.logpdf(0, 0, 0.05)
     np.testing.assert_allclose(density, [expected, np.nan], atol=1e-6)
 
@@ -56,3 +66,14 @@ def test_the_users_own_index_is_still_checked_beside_a_solver(x64):
     require_indices_in_range(model, np.zeros(1))
     with pytest.raises(IndexError, match="index 5 is out of bounds"):
         require_indices_in_range(model.with_data({"time": np.arange(1, 6)}), np.zeros(1))
+
+
+def test_an_index_in_a_library_that_is_no_solver_is_checked(x64):
+    table = equinox.nn.Embedding(weight=np.ones((3, 1)))
+    model = pb.Model(
+        {"x": pb.real()},
+        lambda x, data: x * jax.vmap(jax.tree.map(jax.numpy.asarray, table))(data).sum(),
+        data=[1, 3],
+    )
+    with pytest.warns(UserWarning, match="index 3 is out of bounds"):
+        require_indices_in_range(model, np.zeros(1))

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -33,3 +34,19 @@ def test_a_prior_that_its_parent_makes_invalid_is_named():
     model = pb.Model({"s": pb.Normal(0, 1), "x": lambda s: pb.Normal(0, s)})
     with pytest.raises(ValueError, match=r"prior of 'x' has an invalid parameter .* from 's'"):
         model.sample_prior(1, 100)
+
+
+def test_a_scalar_derived_from_many_rows_is_computed_a_few_draws_at_a_time():
+    widths = []
+
+    def derived(x, data):
+        note = lambda x: widths.append(np.size(x)) or np.zeros_like(x, np.int32)  # noqa: E731
+        shape = jax.ShapeDtypeStruct((), np.int32)
+        zero = jax.pure_callback(note, shape, x, vmap_method="broadcast_all")
+        return {"mean": (x * data).mean() + zero}
+
+    draws = pb.Model({"x": pb.Normal(0, 1)}, derived=derived, data=np.ones(10**5)).sample_prior(
+        1, 99
+    )
+    np.testing.assert_allclose(draws["mean"], draws["x"])
+    assert max(widths) * 10**5 <= 2**18

@@ -17,6 +17,11 @@ FORMS = {
     "integers": lambda each, mask: (mask.astype(int) * each).sum(),
     "dot": lambda each, mask: mask @ each,
     "of a sum": lambda each, mask: (mask * (0.5 * each + each / 2)).sum(),
+    "matrix": lambda each, mask: (jnp.stack([each, each]) @ mask).mean(),
+    "einsum": lambda each, mask: jnp.einsum("ij,ij->", each[None], mask[None]),
+    "stack": lambda each, mask: (jnp.stack([each, each]) * mask).sum() / 2,
+    "checkpoint": jax.checkpoint(lambda each, mask: (mask * each).sum()),
+    "scan": lambda *both: jax.lax.scan(lambda s, x: (s + x[0] * x[1], None), 0.0, both)[0],
     "jitted": jax.jit(lambda each, mask: (mask * each).sum()),
 }
 
@@ -38,6 +43,18 @@ def test_value_and_gradient_are_those_of_the_other_rows(x64, form):
         np.testing.assert_allclose(np.hstack(found), expected)
 
 
+def test_a_log_prob_that_is_made_and_weighted_inside_a_loop(x64):
+    def log_density(a):
+        def add(i, total):
+            return total + jnp.asarray(MASK)[i] * pb.Beta(a, 1).log_prob(jnp.asarray(Y)[i])
+
+        return jax.lax.fori_loop(0, 5, add, 0.0)
+
+    model = pb.Model({"a": pb.real()}, log_density)
+    found = jax.value_and_grad(model.unconstrained_log_density)(np.array([2.0]))
+    np.testing.assert_allclose(np.hstack(found), [np.log(4 * 0.14), 1 + np.log(0.14)])
+
+
 def test_a_product_with_a_mask_is_sampled():
     posterior = stats.gamma(3, scale=1 / (1 - np.log(0.2 * 0.7)))
     assert_moments(
@@ -45,8 +62,9 @@ def test_a_product_with_a_mask_is_sampled():
     )
 
 
-def test_a_weight_that_is_not_zero_keeps_an_impossible_value_impossible():
-    model = masked("product").with_data({"mask": MASK + 1e-300})
+@pytest.mark.parametrize("form", ["product", "dot"])
+def test_a_weight_that_is_not_zero_keeps_an_impossible_value_impossible(form):
+    model = masked(form).with_data({"mask": MASK + 1e-300})
     with jax.enable_x64(True):
         assert model.unconstrained_log_density(np.ones(1)) == -np.inf
 

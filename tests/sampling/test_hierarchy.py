@@ -1,12 +1,18 @@
 """Standardising priors that are not a shift and scale of one shape."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
 
 import pullback as pb
 from pullback.sampling import hierarchy
+from pullback.sampling.kernels import Report
+from pullback.sampling.metric import Metric
+from pullback.sampling.programs import Coordinates
+from pullback.sampling.settings import Settings
+from pullback.sampling.target import Target
 from tests.compiling import quick_jit
 
 # With no data, each prior narrows a thousandfold over the range of its parent.
@@ -58,3 +64,24 @@ def test_a_covariance_given_as_a_cholesky_factor_is_refused():
     )
     log_density = quick_jit(lambda v: hierarchy.position(model, np.zeros((2, 3)), v).log_density)
     assert np.isnan(log_density(np.ones(3)))
+
+
+def test_a_gaussian_process_is_factored_only_for_draws_near_those_asked_for(x64):
+    distance = abs(np.subtract.outer(*2 * [np.linspace(0, 1, 100)]))
+    model = pb.Model(
+        {
+            "length": pb.LogNormal(0, 1),
+            "f": lambda length: pb.MultivariateNormal(
+                np.zeros(100), cov=jnp.exp(-distance / length)
+            ),
+        }
+    )
+    target = Target(model, Settings.resolve(1, 1, None, None, "hmc", np.float64, None))
+    metric = Metric.diagonal(np.zeros(101), np.ones(101)).compiled_form(np.dtype(float))
+    block = np.ones((1, target.capacity, 2 * 101 + len(Report._fields)))
+    coordinates = Coordinates(metric, target.non_centred)
+    (f, _), _ = target.call(
+        "constrain", 0, coordinates, block, np.uint32([70, 72]), names=("f", "length")
+    )
+    np.testing.assert_allclose(f[0, 70], np.linalg.cholesky(np.exp(-distance / np.e)).sum(axis=1))
+    assert np.flatnonzero(np.asarray(f[0]).any(axis=1)).tolist() == [70, 71]

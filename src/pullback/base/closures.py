@@ -21,7 +21,7 @@ import sys
 import sysconfig
 import types
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -119,6 +119,7 @@ def snapshot(root: object, own_packages: Collection[str] = ()) -> Snapshot:
     """Of the code and values within reach of ``root``. A library is known by its name alone."""
     names: set[str] = set()
     unknown = []
+    modules: dict[types.ModuleType, set[str]] = {}  # The user's own, and the names taken so far.
     state, addresses, arrays, libraries = hashlib.sha256(), [], _WeakArrays(), set()
     seen: dict[int, tuple[int, object]] = {}  # Holding each object keeps its id from being reused.
 
@@ -137,7 +138,7 @@ def snapshot(root: object, own_packages: Collection[str] = ()) -> Snapshot:
         if type(x) is dict:
             return [len(x), *x, *x.values()]
         if isinstance(x, jax.core.Tracer):
-            return [id(x)]
+            raise TypeError("A traced value has no contents.")
         if isinstance(x, np.ndarray | jax.Array):
             array = np.asarray(jax.random.key_data(x) if is_key(x) else x)
             if array.dtype.hasobject:
@@ -148,7 +149,8 @@ def snapshot(root: object, own_packages: Collection[str] = ()) -> Snapshot:
             state.update(array.ravel().view(np.uint8))
             return [array.shape, array.dtype.str, getattr(x, "__dict__", None)]
         if isinstance(x, types.ModuleType):
-            is_library(x)
+            if not is_library(x):
+                modules[x] = set()
             names.update(x.__name__.split("."))
             return [x.__name__]
         if isinstance(x, types.CodeType):
@@ -165,11 +167,19 @@ def snapshot(root: object, own_packages: Collection[str] = ()) -> Snapshot:
             package = package_of(x.__code__.co_filename)
             reads = package is None or package in own_packages
             libraries.update([] if reads else [str(package)])
-            return _function_parts(x, reads, is_library)
+            return _function_parts(x, reads)
         return _object_parts(x)
 
+    def module_attributes() -> list[Any]:
+        """Any of the code may be handed any of the modules, and look up any of its names there."""
+        found = []
+        for module, taken in modules.items():
+            found += [(k, x) for k, x in vars(module).items() if k in names and k not in taken]
+            taken.update(names)
+        return found
+
     waiting = [root]
-    while waiting:
+    while waiting or (waiting := module_attributes()):
         x = waiting.pop()
         if type(x) in _ATOMS:
             state.update(f"{x!r};".encode())
@@ -187,9 +197,7 @@ def snapshot(root: object, own_packages: Collection[str] = ()) -> Snapshot:
     return Snapshot(state.digest(), tuple(addresses), arrays, frozenset(libraries), is_complete)
 
 
-def _function_parts(
-    fn: types.FunctionType, is_own: bool, is_library: Callable[[object], bool]
-) -> list[Any]:
+def _function_parts(fn: types.FunctionType, is_own: bool) -> list[Any]:
     found: list[Any] = [fn.__defaults__, fn.__kwdefaults__, vars(fn)]
     for cell in fn.__closure__ or ():
         with contextlib.suppress(ValueError):  # It has no value yet.
@@ -199,11 +207,6 @@ def _function_parts(
     lookups = _lookups(fn.__code__)
     found += [fn.__globals__.get(name) for kind, name in lookups if kind == "LOAD_GLOBAL"]
     found += [sys.modules.get(name) for kind, name in lookups if kind == "IMPORT_NAME"]
-    modules: list[types.ModuleType] = []
-    for x in found:  # The list grows, to follow settings.prior.scale through the user's modules.
-        if isinstance(x, types.ModuleType) and x not in modules and not is_library(x):
-            modules.append(x)
-            found += [vars(x).get(name) for _, name in lookups]
     return [fn.__code__, *found]
 
 
@@ -225,6 +228,8 @@ def _is_read(name: str, value: object) -> bool:
 
 
 def _object_parts(x: Any) -> list[Any]:
+    if hasattr(type(x), "_within_reach"):  # It leaves out its own caches.
+        return [x._within_reach()]
     if isinstance(x, property):
         return [x.fget]
     if isinstance(x, types.MethodType):

@@ -17,5 +17,5 @@ def digest(tree: Any) -> str:
     for leaf in jax.tree.leaves(tree):
         array = np.ascontiguousarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
         state.update(f"{array.dtype.str}{np.shape(leaf)}".encode())
-        state.update(array.data)
+        state.update(array.tobytes() if array.dtype.kind == "V" else array.data)  # For bfloat16.
     return state.hexdigest()

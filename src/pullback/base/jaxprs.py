@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeAlias
 
+import jax
 import numpy as np
 from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
@@ -32,6 +33,9 @@ ELEMENTWISE = frozenset(
     xor
     """.split()  # noqa: SIM905
 )
+# Calls, branches and loops that have no derivative rule of their own.
+CONTROL = frozenset({"jit", "closed_call", "checkpoint", "remat2", "cond", "scan", "while"})
+LOOPS = frozenset({"scan", "while"})
 USER = "the user"  # As the author of an equation.
 
 
@@ -107,6 +111,26 @@ def bind(equation: JaxprEqn, inputs: Sequence[Any]) -> list[Any]:
     with equation.ctx.manager, source_info_util.user_context(source.traceback, name_stack=scope):
         outputs = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
     return list(outputs) if primitive.multiple_results else [outputs]
+
+
+def bind_with(
+    run: Callable[[Program, Sequence[Any]], list[Any]], equation: JaxprEqn, inputs: Sequence[Any]
+) -> list[Any]:
+    """Run a `CONTROL` equation, with ``run`` as the meaning of each program inside it."""
+
+    def retraced(option: Any) -> Any:
+        if type(option) is tuple:
+            return tuple(map(retraced, option))
+        if not isinstance(option, Program):
+            return option
+        avals = [var.aval for var in opened(option)[0].invars]
+        new = jax.make_jaxpr(lambda *args: run(option, args))(*avals)
+        return new if isinstance(option, ClosedJaxpr) else new.jaxpr
+
+    if (inner := callee(equation)) is not None:
+        return run(inner, inputs)
+    options = {name: retraced(option) for name, option in equation.params.items()}
+    return bind(equation.replace(params=options), inputs)
 
 
 def run(program: Program, args: Sequence[Any]) -> list[Any]:

@@ -72,5 +72,5 @@ def _step(_: int, equation: JaxprEqn, inputs: list[_Holds]) -> Sequence[_Holds]:
     if (name in ELEMENTWISE or equation.params.get("axes") == ()) and len(shapes[0]) == 2:
         return [held]
     # A column of the user's own making stays one when it is indexed or multiplied.
-    is_made = name not in ("dot_general", "slice", "gather")
+    is_made = name not in ("dot_general", "slice", "gather", "cumsum", "sort", "rev")
     return [_Holds.TABLE if is_made and len(shape) > 1 else _given(shape) for shape in shapes]

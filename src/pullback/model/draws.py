@@ -30,7 +30,7 @@ class DrawFunction:
         fn: Callable[[Any, dict[str, Array]], Any],
         packed_data: Any,
         rows: Mapping[str, np.ndarray],
-        reach: Snapshot,
+        reach: Snapshot | None,
     ) -> None:
         self._data, self._rows = packed_data, dict(rows)
         self._first = {

@@ -51,8 +51,9 @@ class UserFunction:
     @property
     def packages(self) -> frozenset[str]:
         """The installed package that it is part of, unless that only wraps the user's function."""
-        package = str(getattr(self.fn, "__module__", "")).partition(".")[0]
-        return frozenset({package} - {"pullback", "jax", "functools"})
+        fn = self.fn.func if isinstance(self.fn, functools.partial) else self.fn
+        package = str(getattr(fn, "__module__", "")).partition(".")[0]
+        return frozenset({package} - {"pullback", "jax"})
 
     def __call__(self, values: Mapping[str, Any], data: Any) -> Any:
         if data is None and "data" in self.needs:

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from pullback.base.columns import require_same_order
-from pullback.base.jaxprs import authored
 from pullback.base.rounding import require_resolved
 from pullback.model.broadcasts import require_no_sum_over_pairs
 from pullback.model.cache import per_signature
@@ -17,40 +16,31 @@ from pullback.model.data import row_labels
 from pullback.model.indices import IndexCheck
 from pullback.model.model import Model
 from pullback.model.rounding import CLOSED_OVER
-from pullback.model.solvers import raises_error
 
 
-class _Survey:
-    """What one trace of the model shows."""
+@per_signature
+def _survey(model: Model) -> IndexCheck:
+    """Raise for what one trace of the model shows, and prepare the check that needs values."""
 
-    def __init__(self, model: Model) -> None:
-        def everything(model: Model, u: jax.Array) -> Any:
-            point = model.evaluate(u)
-            return point, model.definition.derived_values(point.values, model.data)
+    def everything(model: Model, u: jax.Array) -> Any:
+        point = model.evaluate(u)
+        return point, model.definition.derived_values(point.values, model.data)
 
-        program = jax.make_jaxpr(everything)(model, np.ones(model.dimension))
-        require_no_sum_over_pairs(program)
-        for constant in model.identity.constants:
-            require_resolved(constant, CLOSED_OVER)
-        packages = model.definition.packages
-        self.indices = IndexCheck(program, packages)
-        self.calls_python = any(
-            equation.primitive.name == "pure_callback" and not raises_error(equation, author)
-            for equation, author, _ in authored(program, packages)
-        )
-
-
-_survey = per_signature(_Survey)
+    program = jax.make_jaxpr(everything)(model, np.ones(model.dimension))
+    require_no_sum_over_pairs(program)
+    for constant in model.identity.constants:
+        require_resolved(constant, CLOSED_OVER)
+    return IndexCheck(program, model.definition.packages)
 
 
 def require_indices_in_range(model: Model, u: np.ndarray) -> None:
     """Raise if the model indexes past the end of an array at ``u``; warn if that may be meant."""
-    _survey(model).indices.require_in_range(model.packed_data, u)
+    _survey(model).require_in_range(model.packed_data, u)
 
 
 def require_sound(model: Model) -> None:
     """Raise for rows that are paired wrongly, and for numbers that rounding spoils."""
-    survey = _survey(model)
+    _survey(model)
     require_same_order(row_labels(model.packed_data))
     if not jax.config.jax_enable_x64:
         for path, leaf in jax.tree.leaves_with_path(model.packed_data):
@@ -59,7 +49,7 @@ def require_sound(model: Model) -> None:
                     f"data{jax.tree_util.keystr(path)} does not survive rounding to 32 bits. "
                     "Centre and rescale it, or use dtype=float64."
                 )
-    elif survey.calls_python and not _x64_on_other_threads():
+    elif model.identity.calls_python and not _x64_on_other_threads():
         raise ValueError(
             "This model uses jax.pure_callback, which JAX runs on other threads, where it rounds "
             'to float32. Call jax.config.update("jax_enable_x64", True) first, or use '

@@ -26,6 +26,7 @@ from pullback.base.precision import working_precision
 from pullback.model import data as data_tree
 from pullback.model.definition import Declaration, Definition, bijector_of
 from pullback.model.rewriting import holds_users_code, needs_rewriting
+from pullback.model.solvers import calls_python
 
 
 class Slot(NamedTuple):
@@ -62,6 +63,7 @@ class Identity:
     outputs: dict[str, jax.ShapeDtypeStruct]  # One draw of each parameter and derived quantity.
     density_digest: str
     output_digests: dict[str, str]
+    calls_python: bool  # Through a callback, whose results no digest covers.
     key: tuple[Any, ...]
     constants: tuple[Any, ...]
     constants_digest: str | None  # None if any is traced.
@@ -91,7 +93,7 @@ def identify(source: Source, packed_data: Any) -> Identity:
 
 
 def _is_still_itself(known: Identity, source: Source, packed_data: Any) -> bool:
-    if known.serves(source):
+    if source.snapshot.is_complete and known.serves(source):
         return True
     if not known.has_its_constants():
         return False
@@ -143,6 +145,8 @@ def _trace(source: Source, packed_data: Any) -> Identity:
         *(jax.tree.structure(packed_data), tuple(program.in_avals)),
         # Code that the trace does not show, such as an inverse, is compared as it is written.
         source.snapshot.contents if is_opaque else None,
+        # A model that needs no tracing to be trusted must not rest on one that does.
+        source.snapshot.is_complete,
     )
     return Identity(
         source,
@@ -151,6 +155,7 @@ def _trace(source: Source, packed_data: Any) -> Identity:
         outputs,
         found.outputs[0],
         dict(zip(outputs, found.outputs[1:], strict=False)),
+        found.is_opaque and calls_python(program),
         key,
         found.constants,
         digest(found.constants) if is_known(found.constants) else None,

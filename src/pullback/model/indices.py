@@ -1,4 +1,4 @@
-"""Finding a user's index that is out of range, which JAX lets pass in silence."""
+"""Finding an index that is out of range, which JAX lets pass in silence."""
 
 from __future__ import annotations
 
@@ -13,23 +13,25 @@ from jax.experimental import checkify
 from jax.extend.core import JaxprEqn
 from jax.lax import GatherScatterMode
 
-from pullback.base.jaxprs import USER, Program, author_of, authored, bind, callee, interpret
+from pullback.base.jaxprs import LOOPS, USER, Program, author_of, authored, bind, callee, interpret
 
+_OURS = USER, "pullback"
 _DELIBERATE = GatherScatterMode.CLIP, GatherScatterMode.FILL_OR_DROP
 
 
 class IndexCheck:
     """For a program whose first arguments are the leaves of the data.
 
-    Only the user's own indices are judged. A library, such as an ODE solver, may step past the end
-    of its buffers on purpose, so a loop that holds such an index is left alone.
+    A solver from another library, which is known by its loops, may step past the end of its
+    buffers on purpose. So its loops are left alone, and elsewhere in it only the user's
+    indices count.
     """
 
     def __init__(self, program: Program, own_packages: Collection[str]) -> None:
         self._own = own_packages
         self._deliberate: list[bool] = []
         can_fail = any(
-            author == USER and _is_index(equation)
+            author != "pullback" and _is_index(equation)
             for equation, author, _ in authored(program, own_packages)
         )
         self._errors = jax.jit(functools.partial(self._run, program)) if can_fail else None
@@ -69,16 +71,25 @@ class IndexCheck:
     def _run(self, program: Program, *args: Any) -> list[checkify.Error]:
         errors, deliberate = [], []
 
-        def step(caller: str, _: int, equation: JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
+        def step(
+            caller: str, in_solver: bool, _: int, equation: JaxprEqn, inputs: list[Any]
+        ) -> Sequence[Any]:
             author = author_of(equation, self._own, caller)
             inside = [(equation, author)] + [
                 (each, its) for each, its, _ in authored(equation, self._own, author)
             ]
-            indices = [(each, its) for each, its in inside if _is_index(each)]
-            authors = {its for _, its in indices}
-            if USER in authors and (inner := callee(equation)) is not None:
-                return interpret(inner, inputs, functools.partial(step, author))
-            if USER not in authors or authors - {USER, "pullback"}:
+            has_solver = any(
+                each.primitive.name in LOOPS and its not in _OURS for each, its in inside
+            )
+            in_solver |= has_solver and author not in _OURS
+            indices = [
+                each
+                for each, its in inside
+                if _is_index(each) and (its == USER if in_solver else its != "pullback")
+            ]
+            if indices and (inner := callee(equation)) is not None:
+                return interpret(inner, inputs, functools.partial(step, author, in_solver))
+            if has_solver or not indices:
                 return bind(equation, inputs)
             checked = checkify.checkify(lambda: bind(equation, inputs), checkify.index_checks)
             try:
@@ -86,10 +97,10 @@ class IndexCheck:
             except ValueError:  # checkify cannot look inside a while loop that is vmapped.
                 return bind(equation, inputs)
             errors.append(error)
-            deliberate.append(any(_is_deliberate(each) for each, its in indices if its == USER))
+            deliberate.append(any(map(_is_deliberate, indices)))
             return outputs
 
-        interpret(program, args, functools.partial(step, USER))
+        interpret(program, args, functools.partial(step, USER, False))
         self._deliberate = deliberate
         return errors
 

@@ -198,6 +198,10 @@ class Model(Immutable):
                     "Give values on the natural scale, strictly inside any bounds."
                 )
 
+    def _within_reach(self) -> tuple[Any, ...]:
+        """For the snapshot of a function that can read this model."""
+        return self.source.definition, self.packed_data
+
     def _identify(self, source: Source) -> None:
         self._assign(identity=identify(source, self.packed_data), source=source)
 

@@ -6,18 +6,25 @@ values that it is there to leave out. Such a log probability is set to 0 before 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn, Literal
+from jax import Array
+from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
-from pullback.base.jaxprs import Program, bind, equations, interpret, opened, shape_of
+from pullback.base.jaxprs import CONTROL, Program, bind, bind_with, equations, interpret, opened
 from pullback.distributions.base import LOG_PROB_SCOPE
 
 # What these make of log probabilities are log probabilities still.
-_LINEAR = {"add", "add_any", "sub", "neg", "reduce_sum", "select_n", "convert_element_type"}
-_LINEAR |= {"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "gather", "mul", "div"}
+_LINEAR = frozenset(
+    """
+    add add_any sub neg mul div reduce_sum cumsum dot_general select_n convert_element_type
+    broadcast_in_dim reshape squeeze transpose slice dynamic_slice gather concatenate stack
+    """.split()  # noqa: SIM905
+)
 
 
 class _Value(NamedTuple):
@@ -25,54 +32,80 @@ class _Value(NamedTuple):
     is_log_prob: bool = False
 
 
-def weighs_log_probs(program: Program) -> bool:
+def weighs_log_probs(program: Program, marks: Sequence[bool] = ()) -> bool:
+    """``marks`` says which of the last arguments are log probabilities."""
     products = []
 
     def step(_: int, equation: JaxprEqn, marks: list[bool]) -> Sequence[bool]:
-        if (inner := _call_to_open(equation, marks)) is not None:
-            return interpret(inner, marks, step, lambda _: False)
-        products.append(_is_weighting(equation, marks))
+        products.append(_is_weighting(equation, marks) or _weighs_inside(equation, marks))
         return [_gives_log_prob(equation, marks)] * len(equation.outvars)
 
-    interpret(program, [False] * len(opened(program)[0].invars), step, lambda _: False)
+    interpret(program, _aligned(program, marks), step, lambda _: False)
     return any(products)
 
 
-def run_with_zero_weights(program: Program) -> list[Any]:
+def run_with_zero_weights(
+    program: Program, args: Sequence[Any] = (), marks: Sequence[bool] = ()
+) -> list[Any]:
     def step(_: int, equation: JaxprEqn, inputs: list[_Value]) -> Sequence[_Value]:
         arrays, marks = [x.array for x in inputs], [x.is_log_prob for x in inputs]
-        if (inner := _call_to_open(equation, marks)) is not None:
-            return interpret(inner, inputs, step, _Value)
         if _is_weighting(equation, marks):
-            i = marks.index(True)
-            log_prob, weight = arrays[i], arrays[1 - i]
-            is_left_out = (weight == 0) & ~jnp.isfinite(log_prob)
-            arrays[i] = jnp.where(is_left_out, jnp.zeros_like(log_prob), log_prob)
-        return [_Value(x, _gives_log_prob(equation, marks)) for x in bind(equation, arrays)]
+            outputs = [_product(equation, arrays, marks.index(True))]
+        elif _weighs_inside(equation, marks):
+            run = functools.partial(run_with_zero_weights, marks=marks)
+            outputs = bind_with(run, equation, arrays)
+        else:
+            outputs = bind(equation, arrays)
+        return [_Value(x, _gives_log_prob(equation, marks)) for x in outputs]
 
-    return [x.array for x in interpret(program, [], step, _Value)]
+    inputs = list(map(_Value, args, _aligned(program, marks)))
+    return [x.array for x in interpret(program, inputs, step, _Value)]
+
+
+def _product(equation: JaxprEqn, arrays: list[Array], i: int) -> Array:
+    """``arrays[i]`` is the log probability."""
+
+    def multiply(log_prob: Array, weight: Array) -> Array:
+        return bind(equation, [weight, log_prob] if i else [log_prob, weight])[0]
+
+    log_prob, weight = arrays[i], arrays[1 - i]
+    is_spoilt, zeros = ~jnp.isfinite(log_prob), jnp.zeros_like(log_prob)
+    if equation.primitive.name == "mul":
+        return multiply(jnp.where(is_spoilt & (weight == 0), zeros, log_prob), weight)
+    counts = multiply(is_spoilt.astype(zeros.dtype), (weight != 0).astype(weight.dtype))
+    finite = multiply(jnp.where(is_spoilt, zeros, log_prob), weight)
+    return jnp.where(counts > 0, jax.lax.stop_gradient(multiply(log_prob, weight)), finite)
 
 
 def _is_weighting(equation: JaxprEqn, marks: Sequence[bool]) -> bool:
-    name, atoms = equation.primitive.name, equation.invars
-    is_dot = name == "dot_general" and all(len(shape_of(x)) == 1 for x in atoms)
-    if not (name == "mul" or is_dot) or sum(marks) != 1 or _is_ours(equation):
+    if equation.primitive.name not in ("mul", "dot_general") or sum(marks) != 1:
         return False
-    weight = atoms[marks.index(False)]
-    return not (isinstance(weight, Literal) and weight.val != 0)
+    weight = equation.invars[marks.index(False)]
+    return not (_is_ours(equation) or (isinstance(weight, Literal) and weight.val != 0))
+
+
+def _weighs_inside(equation: JaxprEqn, marks: Sequence[bool]) -> bool:
+    return any(weighs_log_probs(inner, marks) for inner in _open_programs(equation, marks))
 
 
 def _gives_log_prob(equation: JaxprEqn, marks: Sequence[bool]) -> bool:
-    return _is_ours(equation) or (any(marks) and equation.primitive.name in _LINEAR)
+    is_linear = any(marks) and equation.primitive.name in _LINEAR
+    return is_linear or _is_ours(equation) or bool(_open_programs(equation, marks))
+
+
+def _open_programs(equation: JaxprEqn, marks: Sequence[bool]) -> list[Program]:
+    """Those of a user's call, branch or loop that handle log probabilities."""
+    if equation.primitive.name not in CONTROL or _is_ours(equation):
+        return []
+    inner = jaxprs_in_params(equation.params)
+    return [each for each in inner if any(marks) or any(map(_is_ours, equations(each)))]
+
+
+def _aligned(program: Program, marks: Sequence[bool]) -> list[bool]:
+    """An inner program's arguments are the last inputs of its equation."""
+    count = len(opened(program)[0].invars)
+    return ([False] * count + list(marks))[len(marks) :]
 
 
 def _is_ours(equation: JaxprEqn) -> bool:
     return LOG_PROB_SCOPE in str(equation.source_info.name_stack)
-
-
-def _call_to_open(equation: JaxprEqn, marks: Sequence[bool]) -> Program | None:
-    # A call with a derivative rule of its own must stay whole.
-    if equation.primitive.name != "jit" or _is_ours(equation):
-        return None
-    inner = equation.params["jaxpr"]
-    return inner if any(marks) or any(map(_is_ours, equations(inner))) else None

@@ -1,101 +1,142 @@
 """Refusing new values of a covariate that enters through a prior.
 
 Under ``theta ~ Normal(mu + b * x, tau)``, the draws of ``theta`` belong to the ``x`` that was
-fitted. A prediction from them would ignore a new ``x``. A prior that only takes its scale from the
+fitted. A prediction from them would ignore a new ``x``. A prior that only takes a summary of the
 data, as in ``Normal(0, 1 / x.std())``, is no such case.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+import contextlib
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import JaxprEqn
 
-from pullback.base.fingerprints import fingerprint
+from pullback.base.arrays import is_known
+from pullback.base.jaxprs import callee, interpret, shape_of
 from pullback.model import Model
 from pullback.model.data import entries
 from pullback.model.definition import Declaration
 
-# For each parameter, the digests of its declaration; and under None, those of ``log_density``.
-_Digests = dict[str | None, tuple[str, ...]]
+
+class _Uses(NamedTuple):
+    """What a value is computed from."""
+
+    parameters: frozenset[str] = frozenset()
+    data: frozenset[str] = frozenset()  # By path.
+    summaries: frozenset[str] = frozenset()  # Data that were first reduced over their rows.
+
+
+_Summands: TypeAlias = tuple[_Uses, ...]
+_SUMS = {"add", "sub", "neg", "reduce_sum", "convert_element_type"}
 
 
 def require_no_covariate_in_prior(
-    model: Model, used: Collection[str], changed: Mapping[str, Any], reads: Callable[[str], bool]
+    model: Model,
+    used: Collection[str],
+    changed: Collection[str],
+    outcomes: Collection[str],
+    reads: Callable[[str], bool],
 ) -> None:
-    """``used`` are the parameters that a prediction takes, and ``changed`` the data, by path."""
+    """``used`` are the parameters that a prediction takes. The rest concern data, by path."""
+    fitted, definition = entries(model.data), model.definition
+    changed = [path for path in changed if path in fitted]
     if not changed:
         return
-    fitted, definition = entries(model.data), model.definition
-    digests = _trace(model, {})
-    before, shapes = digests(None), {slot.name: slot.shape for slot in model.slots}
-    used = _with_ancestors(model, used)
-    for path in (path for path in changed if path in fitted):
-        if isinstance(fitted[path], np.ndarray):
-            after = digests(path)
-        else:
-            try:
-                after = _trace(model, {path: changed[path]})(None)
-            except (TypeError, ValueError, IndexError):  # It is a size, which other entries share.
-                continue
-        rows, is_ignored = np.shape(fitted[path])[:1], not reads(path)
-        for name in used:
-            has_a_row_each = bool(rows) and rows[0] in shapes[name]
-            if after[name] != before[name]:
-                is_covariate = (
-                    has_a_row_each or not rows or (is_ignored and definition.parents(name))
-                )
-            else:  # Its prior may be written in log_density.
-                is_covariate = has_a_row_each and is_ignored and after[None] != before[None]
-            if is_covariate:
-                raise ValueError(
-                    f"data{path} has new values, but it enters through the prior of {name!r}, "
-                    "whose draws are for the values that were fitted. Draw it afresh, from a "
-                    "function that returns its prior: new = pb.predict(model, fit, lambda ..., "
-                    f"data: {{{name!r}: pb.Normal(...)}}, data=...). Then predict from those "
-                    "draws: pb.predict(model.with_data(...), fit.draws | new)."
-                )
+    priors, terms = _trace_with_numbers(model, changed)
+    # A trace cannot show whether a static value is read.
+    arrays = [path for path in changed if isinstance(fitted[path], np.ndarray)]
+    heeded = [path for path in arrays if path in outcomes or reads(path)]
+    shapes = {slot.name: slot.shape for slot in model.slots}
+
+    def is_covariate(path: str, name: str) -> bool:
+        prior, rows = priors[name], np.shape(fitted[path])[:1]
+        if rows and path in prior.data:
+            return True
+        if path in prior.data:  # One number. Without parents it may be a mere setting.
+            return bool(prior.parameters) or not heeded
+        if path in prior.summaries:
+            return path not in heeded and (bool(prior.parameters) or not heeded)
+        # The prior may be a term of log_density, which unlike a likelihood has no outcome in it.
+        return bool(rows and rows[0] in shapes[name]) and any(
+            name in term.parameters and path in term.data and term.data.isdisjoint(outcomes)
+            for term in terms
+        )
+
+    names = list(used)
+    for name in names:  # The list grows.
+        names += [parent for parent in definition.parents(name) if parent not in names]
+        if path := next((path for path in changed if is_covariate(path, name)), None):
+            raise ValueError(
+                f"data{path} has new values, but it enters through the prior of {name!r}, whose "
+                "draws are for the values that were fitted. Draw it afresh, from a function that "
+                "returns its prior: new = pb.predict(model, fit, lambda ..., data: "
+                f"{{{name!r}: pb.Normal(...)}}, data=...). Then predict from those draws: "
+                "pb.predict(model.with_data(...), fit.draws | new)."
+            )
 
 
-def _with_ancestors(model: Model, names: Collection[str]) -> list[str]:
-    found = list(names)
-    for name in found:
-        found += [parent for parent in model.definition.parents(name) if parent not in found]
+def _trace_with_numbers(model: Model, changed: Sequence[str]) -> tuple[dict[str, _Uses], _Summands]:
+    """A Python int in the data is static, but can be followed as an array unless it is a size."""
+    fitted = entries(model.data)
+    arrays = {path: x for path, x in fitted.items() if isinstance(x, np.ndarray)}
+    found = _trace(model, arrays)
+    for path in changed:
+        if isinstance(fitted[path], int):
+            with contextlib.suppress(TypeError, ValueError, IndexError):
+                found = _trace(model, arrays | {path: np.asarray(fitted[path])})
+                arrays[path] = np.asarray(fitted[path])
     return found
 
 
-def _trace(model: Model, static: Mapping[str, Any]) -> Callable[[str | None], _Digests]:
-    """The digests as they would be if the array at some path held other values."""
-    leaves, structure = entries(model.data) | dict(static), jax.tree.structure(model.data)
-    arrays = {path: x for path, x in leaves.items() if isinstance(x, np.ndarray)}
+def _trace(model: Model, arrays: dict[str, np.ndarray]) -> tuple[dict[str, _Uses], _Summands]:
+    """What each parameter's declaration uses, and each summand of ``log_density``."""
+    leaves, structure = entries(model.data), jax.tree.structure(model.data)
     values = {slot.name: np.zeros(slot.shape) for slot in model.slots}
-    owners: list[str | None] = []
 
-    def priors(arrays: dict[str, Array], values: dict[str, Array]) -> list[Array]:
-        data, found = jax.tree.unflatten(structure, (leaves | arrays).values()), []
-
-        def note(owner: str | None, tree: Any) -> None:
-            numbers = [x for x in jax.tree.leaves(tree) if jnp.isscalar(x) or hasattr(x, "dtype")]
-            owners.extend([owner] * len(numbers))
-            found.extend(numbers)
+    def parts(arrays: dict[str, Array], values: dict[str, Array]) -> Any:
+        data, declared = jax.tree.unflatten(structure, (leaves | arrays).values()), {}
 
         def visit(name: str, declaration: Declaration) -> Array:
-            note(name, declaration)
+            declared[name] = [x for x in jax.tree.leaves(declaration) if not is_known(x)]
             return values[name]
 
         model.definition.walk(data, visit)
-        note(None, model.definition.log_density_terms(values, data))
-        return found
+        return declared, model.definition.log_density_terms(values, data)
 
-    program = jax.make_jaxpr(priors)(arrays, values)
+    program, shapes = jax.make_jaxpr(parts, return_shape=True)(arrays, values)
+    inputs = [(_Uses(data=frozenset([path])),) for path in sorted(arrays)]
+    inputs += [(_Uses(parameters=frozenset([name])),) for name in sorted(values)]
+    outputs = interpret(program, inputs, _step, lambda _: ())
+    declared, terms = jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+    return {name: _joined(each) for name, each in declared.items()}, sum(terms.values(), ())
 
-    def digests(marked: str | None) -> _Digests:
-        labels = [f"{path}{path == marked}" for path in sorted(arrays)] + sorted(values)
-        outputs = list(zip(owners, fingerprint(program, labels).outputs, strict=True))
-        return {name: tuple(x for own, x in outputs if own == name) for name in [None, *values]}
 
-    return digests
+def _step(_: int, equation: JaxprEqn, inputs: list[_Summands]) -> Sequence[_Summands]:
+    if (inner := callee(equation)) is not None:
+        return interpret(inner, inputs, _step, lambda _: ())
+    uses = _joined(inputs)
+    if not uses.parameters and _reduces_rows(equation):
+        uses = _Uses(summaries=uses.data | uses.summaries)
+    elif equation.primitive.name in _SUMS and all(not shape_of(x) for x in equation.outvars):
+        return [tuple(dict.fromkeys(sum(inputs, ())))]
+    return [(uses,)] * len(equation.outvars)
+
+
+def _reduces_rows(equation: JaxprEqn) -> bool:
+    name = equation.primitive.name
+    if name == "dot_general":
+        (_, contracted), _ = equation.params["dimension_numbers"]
+        # As in X' X, where the rows outnumber the columns.
+        lengths = [shape_of(equation.invars[1])[axis] for axis in contracted]
+        return max(lengths, default=0) > max(shape_of(equation.outvars[0]), default=0)
+    return name == "sort" or (name.startswith("reduce_") and 0 in equation.params.get("axes", ()))
+
+
+def _joined(values: Sequence[_Summands]) -> _Uses:
+    every = [_Uses(), *(uses for summands in values for uses in summands)]
+    return _Uses(*(frozenset().union(*sets) for sets in zip(*every, strict=True)))

@@ -165,16 +165,14 @@ def _require_fitted(
                 "fit.draws in place of fit."
             )
         fitted = provenance.Record.in_fit(fit) or now
-    changed = {
-        path: x
+    changed = [
+        path
         for path, x in new.items()
         if (now.data[path] if path in own and x is own[path] else digest(x))
         != fitted.data.get(path)
-    }
+    ]
     outcomes = {f"[{name!r}]" for name in each.shapes}
-    require_no_covariate_in_prior(
-        model, used, changed, lambda path: path in outcomes or each.reads(path)
-    )
+    require_no_covariate_in_prior(model, used, changed, outcomes, each.reads)
 
 
 def _rows(model: Model, fit: Any, function: UserFunction) -> tuple[Shape, dict[str, np.ndarray]]:

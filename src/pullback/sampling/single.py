@@ -12,6 +12,7 @@ from pullback.base.arrays import Seed
 from pullback.base.precision import working_precision
 from pullback.checks import require_right_log_dets
 from pullback.model import Model, refresh
+from pullback.model.solvers import explaining_failures
 from pullback.model.starts import Init
 from pullback.results import Fit, SamplingWarning
 from pullback.sampling import continuation
@@ -68,7 +69,7 @@ def sample(
     settings = Settings.resolve(
         seed, chains, draws, warmup, method, dtype, init, thin, keep, until_ess
     )
-    with working_precision(settings.dtype), progress_bar(progress) as bar:
+    with working_precision(settings.dtype), progress_bar(progress) as bar, explaining_failures():
         require_room(model, settings, settings.draws)
         if tuning is not None:
             _require_same_parameters(model, tuning)
