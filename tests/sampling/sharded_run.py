@@ -26,5 +26,5 @@ if __name__ == "__main__":
         rate=fit.draws["rate"],
         tau=fits.draws["tau"],
         unseeded=pb.sample(model, chains=5).seed,
-        devices=placement.Placement(5, np.dtype(float)).mesh.size,
+        devices=placement.Placement(5).mesh.size,
     )

@@ -137,8 +137,8 @@ def snapshot(root: object, own_packages: Collection[str] = ()) -> Snapshot:
             return [repr(x)] if _ATOMS.issuperset(map(type, x)) else [len(x), *x]
         if type(x) is dict:
             return [len(x), *x, *x.values()]
-        if isinstance(x, jax.core.Tracer):
-            raise TypeError("A traced value has no contents.")
+        if isinstance(x, jax.core.Tracer | Iterator):
+            raise TypeError("It has no contents that can be read.")
         if isinstance(x, np.ndarray | jax.Array):
             array = np.asarray(jax.random.key_data(x) if is_key(x) else x)
             if array.dtype.hasobject:

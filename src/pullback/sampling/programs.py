@@ -290,7 +290,7 @@ programs_for = per_signature(Programs)
 
 
 def kept_outputs(model: Model, keep: Collection[str] | None) -> dict[str, jax.ShapeDtypeStruct]:
-    """The shape of one draw of each name that is recorded."""
+    """The shape of one draw of each name that is recorded, in the working precision."""
     outputs = model.identity.outputs
     for name in keep or ():
         if name not in outputs:
@@ -298,4 +298,8 @@ def kept_outputs(model: Model, keep: Collection[str] | None) -> dict[str, jax.Sh
                 f"keep has {name!r}, which is neither a parameter nor a derived quantity."
                 + suggestion(name, outputs)
             )
-    return {name: x for name, x in outputs.items() if keep is None or name in keep}
+    return {
+        name: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype))
+        for name, x in outputs.items()
+        if keep is None or name in keep
+    }
