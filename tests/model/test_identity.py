@@ -303,3 +303,12 @@ def test_a_digest_is_the_same_in_another_process():
     exec(code, here := {})
     there = subprocess.check_output([sys.executable, "-c", f"{code}; print(digest)"], text=True)
     assert there.strip() == here["digest"]
+
+
+def test_a_bijector_may_close_over_a_parameter_and_an_array(x64):
+    shift = np.array([2.0])
+    model = pb.Model(
+        {"a": pb.real(), "x": lambda a: pb.bijector(lambda u: a * u + shift.sum())},
+        lambda x: -(x * shift).sum(),
+    )
+    assert model.unconstrained_log_density(np.array([3.0, 1.0])) == pytest.approx(np.log(3) - 10)

@@ -53,9 +53,23 @@ def in_a_loop(observed):
     return looped
 
 
-@pytest.mark.parametrize("wrap", [lambda fn: fn, in_a_loop])
+class OwnFamily(pb.Normal):
+    pass
+
+
+def over_subjects(observed):
+    def mapped(k, data):
+        means = jax.vmap(lambda k: observed(k, data)["y"].loc)(k * np.ones(2))
+        return {"y": OwnFamily(means[1], 0.05)}
+
+    return mapped
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, in_a_loop, over_subjects])
 def test_a_solver_that_fails_gives_nan_at_that_point_alone(x64, wrap):
-    density = jax.vmap(decay(wrap).unconstrained_log_density)(np.log([[0.5], [1e9]]))
+    model = decay(wrap)
+    require_indices_in_range(model, np.zeros(1))
+    density = jax.vmap(model.unconstrained_log_density)(np.log([[0.5], [1e9]]))
     expected = stats.norm.logpdf(np.log(0.5)) + 5 * stats.norm.logpdf(0, 0, 0.05)
     np.testing.assert_allclose(density, [expected, np.nan], atol=1e-6)
 

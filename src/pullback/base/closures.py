@@ -61,6 +61,7 @@ class Snapshot:
     libraries: frozenset[str] = field(compare=False)
     # Whether the code is known to read nothing else, such as a file or another library's settings.
     is_complete: bool = field(compare=False)
+    is_traced: bool = field(compare=False)  # Whether any of the values is.
 
 
 class _WeakArrays(weakref.WeakValueDictionary[int, np.ndarray]):
@@ -194,7 +195,10 @@ def snapshot(root: object, own_packages: Collection[str] = ()) -> Snapshot:
                 waiting.append(id(x))
                 unknown.append(x)
     is_complete = not unknown and libraries <= _PURE and _IMPURE.isdisjoint(names)
-    return Snapshot(state.digest(), tuple(addresses), arrays, frozenset(libraries), is_complete)
+    is_traced = any(isinstance(x, jax.core.Tracer) for x in unknown)
+    return Snapshot(
+        state.digest(), tuple(addresses), arrays, frozenset(libraries), is_complete, is_traced
+    )
 
 
 def _function_parts(fn: types.FunctionType, is_own: bool) -> list[Any]:

@@ -127,8 +127,6 @@ def bind_with(
         new = jax.make_jaxpr(lambda *args: run(option, args))(*avals)
         return new if isinstance(option, ClosedJaxpr) else new.jaxpr
 
-    if (inner := callee(equation)) is not None:
-        return run(inner, inputs)
     options = {name: retraced(option) for name, option in equation.params.items()}
     return bind(equation.replace(params=options), inputs)
 
@@ -141,8 +139,8 @@ def shape_of(atom: Any) -> tuple[int, ...]:
     return getattr(atom.aval, "shape", ())
 
 
-def rows_per_call(program: Program, most: int) -> int:
+def rows_per_call(program: Program, most: int, copies: int = 1) -> int:
     """How many calls of a program to vectorise: a power of two, that keeps its arrays small."""
     shapes = (shape_of(var) for equation in equations(program) for var in equation.outvars)
     widest = max([1, *map(math.prod, shapes)])
-    return 2 ** int(np.log2(max(1, min(most, _VALUES_PER_CALL // widest))))
+    return 2 ** int(np.log2(max(1, min(most, _VALUES_PER_CALL // (copies * widest)))))

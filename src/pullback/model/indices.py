@@ -94,7 +94,7 @@ class IndexCheck:
             checked = checkify.checkify(lambda: bind(equation, inputs), checkify.index_checks)
             try:
                 error, outputs = checked()
-            except ValueError:  # checkify cannot look inside a while loop that is vmapped.
+            except (ValueError, IndexError):  # checkify fails on a vmapped while loop or scatter.
                 return bind(equation, inputs)
             errors.append(error)
             deliberate.append(any(map(_is_deliberate, indices)))

@@ -35,8 +35,8 @@ def rewritten(call: Callable[[], Any]) -> Any:
         return [x for x in jax.tree.leaves(results) if not is_known(x)]
 
     program = jax.make_jaxpr(traced_leaves)()
-    if holds_users_code(results) and not snapshot(jax.tree.map(np.shape, results)).is_complete:
-        return call()  # That code may have closed over values of the trace just made.
+    if holds_users_code(results) and snapshot(jax.tree.map(np.shape, results)).is_traced:
+        return call()  # That code has closed over values of the trace just made.
     for applies, run in _REWRITES:
         if applies(program):
             program = jax.make_jaxpr(lambda: run(program))()  # noqa: B023

@@ -67,9 +67,11 @@ def run_without_raising(program: Program, args: Sequence[Any] = ()) -> list[Any]
         # This one would fail every chain along with one.
         if equation.primitive.name == "unvmap_any" and is_only_a_check:
             return [jnp.any(*inputs)]
-        if _holds_checks(equation):
+        if not _holds_checks(equation):
+            return bind(equation, inputs)
+        if equation.primitive.name in CONTROL:
             return bind_with(run_without_raising, equation, inputs)
-        return bind(equation, inputs)
+        return run_without_raising(equation.params["call_jaxpr"], inputs)
 
     return interpret(program, args, step)
 

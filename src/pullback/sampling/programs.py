@@ -16,7 +16,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from pullback.base.arrays import Numbers
 from pullback.base.hoisting import hoist_constants
-from pullback.base.jaxprs import equations, rows_per_call
+from pullback.base.jaxprs import LOOPS, equations, rows_per_call
 from pullback.model import Model
 from pullback.model.cache import per_signature
 from pullback.model.functions import suggestion
@@ -38,7 +38,7 @@ _GAIN_HALF_LIFE = 8
 # On a small model, random numbers drawn for one transition at a time cost more than it does.
 _MOST_DRAWN_AHEAD, _MOST_VALUES_AHEAD = 16, 2**10
 _MOST_CONSTRAINED = 32  # Draws of a chain, in one vectorised step.
-_OF_ANY_COST = {"while", "scan", "pure_callback"}
+_OF_ANY_COST = LOOPS | {"pure_callback"}
 # Level 1 compiles a quarter faster and runs as fast. Wide vectors speed up exp and log.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
 
@@ -220,10 +220,11 @@ def _constrain(
     z = Draws.unpack(rows).z
     chains, capacity, _ = z.shape
     program, shapes = jax.make_jaxpr(at, return_shape=True)(z[0, 0])
-    together = rows_per_call(program, chains * _MOST_CONSTRAINED)
+    together = rows_per_call(program, 2 * chains)
+    size = math.gcd(capacity, rows_per_call(program, _MOST_CONSTRAINED, copies=chains))
     # Part of a group may be wasted, which is cheap only if the arrays' sizes show the whole cost.
-    is_plain = not any(each.primitive.name in _OF_ANY_COST for each in equations(program))
-    size = math.gcd(capacity, 2 ** (together // chains).bit_length() // 2 or 1) if is_plain else 1
+    if any(each.primitive.name in _OF_ANY_COST for each in equations(program)):
+        size = 1
 
     def group(i: Array, outputs: Any) -> Any:
         part = jax.lax.dynamic_slice_in_dim(z, i * size, size, axis=1)
