@@ -93,3 +93,25 @@ def test_an_inverse_found_by_search_does_not_supply_the_log_det(loop):
 
     found = quick_jit(pb.bijector(lambda u: 1000 + 3 * u, bisect).inverse_and_log_det)(2500.0)
     assert found == pytest.approx((500, -np.log(3)))
+
+
+@pytest.mark.parametrize("rule", ["jvp", "vjp"])
+def test_an_inverse_with_only_one_derivative_keeps_the_gradient(rule):
+    def newton(x):
+        return jax.lax.while_loop(
+            lambda u: abs(u + u**3 - x) > 1e-12, lambda u: u - (u + u**3 - x) / (1 + 3 * u**2), x
+        )
+
+    if rule == "jvp":
+        inverse = jax.custom_jvp(newton)
+        inverse.defjvp(lambda x, dx: (u := newton(*x), dx[0] / (1 + 3 * u**2)))
+    else:
+        inverse = jax.custom_vjp(newton)
+        inverse.defvjp(lambda x: (newton(x),) * 2, lambda u, du: (du / (1 + 3 * u**2),))
+
+    def log_prob(m):
+        bijector = pb.chain(pb.bijector(lambda u: u + u**3, inverse), pb.affine(m, 1))
+        return pb.Transformed(pb.Normal(0, 1), bijector).log_prob(2.0)
+
+    found = quick_jit(jax.value_and_grad(log_prob))(0.0)
+    assert found == pytest.approx((stats.norm.logpdf(1) - np.log(4), (1 + 6 / 4) / 4))

@@ -97,8 +97,9 @@ class Custom(Bijector):
         if self.changes_dimension or not (self.is_elementwise or self.log_det_fn is None):
             return False
         try:
-            jax.eval_shape(self._differentiate_inverse, x)
-        except (ValueError, NotImplementedError):  # It has a while loop or a callback.
+            # The gradient of a log-det is a second derivative, which a custom rule may lack.
+            jax.eval_shape(jax.grad(self._differentiate_inverse, has_aux=True), x)
+        except (ValueError, TypeError, NotImplementedError):  # A while loop, a callback or NumPy.
             return False
         return True
 
