@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import pullback as pb
 from pullback.distributions.base import LOG_PROB_SCOPE
+from pullback.distributions.domains import FINITE, POSITIVE, parameter, vector_of
 from tests.compiling import quick_jit
 
 INF, NAN = np.inf, np.nan
@@ -95,6 +96,23 @@ def test_weights_that_round_to_zero_keep_two_derivatives():
     slope = chance * (1 - chance) * (second - first) / ((1 - chance) * first + chance * second)
     found = quick_jit(jax.value_and_grad(jax.grad(log_likelihood)))(1.0)
     assert found == pytest.approx((slope, slope * (1 - 2 * chance) - slope**2), rel=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "distance"), [(np.float32, 13.2), (np.float64, 37.65)])
+def test_the_slopes_in_a_weight_of_zero_can_be_summed_over_rows(dtype, distance):
+    def log_likelihood(t):
+        chance = jax.nn.sigmoid(t[0])
+        parts = [pb.Normal(0, 1), pb.Normal(t[1], 1)]
+        return pb.Mixture(jnp.stack([1 - chance, chance]), parts).log_prob(np.zeros(20)).sum()
+
+    with jax.enable_x64(dtype is np.float64):
+        gradient = quick_jit(jax.grad(log_likelihood))(np.array([50, distance], dtype))
+    np.testing.assert_allclose(gradient, [0, -20 * distance], rtol=1e-6)
+
+
+def test_a_tiny_weight_counts_in_full(x64):
+    found = pb.Mixture([1e-305, 1], pb.Normal([0, 50], 1)).log_prob(0)
+    assert found == pytest.approx(np.log(1e-305) + stats.norm.logpdf(0), rel=1e-12)
 
 
 @pytest.mark.parametrize("filler", [0, 1, -999, 1e6])
@@ -196,3 +214,107 @@ def test_the_last_operation_is_named(method):
     program = jax.make_jaxpr(getattr(pb.Normal(0, 1).expand(3), method))(0.5).jaxpr
     (last,) = (step for step in program.eqns if program.outvars[0] in step.outvars)
     assert LOG_PROB_SCOPE in str(last.source_info.name_stack)
+
+
+GRID, Y = np.linspace(-5, 5, 401), np.array([0.5, 1.5, 2.5])
+EXPOSURES = np.array([[0.5, 0, 0], [1, 0.5, 0], [1, 1, 0.5]])
+
+
+class QuarticBySum(pb.Univariate):
+    k: float = parameter(POSITIVE)
+
+    def _log_density(self, point):
+        log_total = jax.nn.logsumexp(-jnp.outer(self.k, GRID**4)) + np.log(GRID[1] - GRID[0])
+        return -self.k * point.x**4 - log_total
+
+
+class QuarticByTrapezoid(QuarticBySum):
+    def _log_density(self, point):
+        return -self.k * point.x**4 - jnp.log(jnp.trapezoid(jnp.exp(-self.k * GRID**4), GRID))
+
+
+class Branching(pb.Univariate):
+    k: float = parameter(FINITE)
+
+    def _log_density(self, point):
+        z = jax.lax.cond(self.k == 0, lambda: point.x, lambda: point.x - self.k)
+        return jax.scipy.stats.norm.logpdf(z)
+
+
+class Piecewise(pb.Univariate):
+    rates: float = parameter(vector_of(POSITIVE))
+    bounds = property(lambda _: (0.0, INF))
+
+    def _tails(self, point):
+        exposures = jnp.clip(point.x[..., None] - LOCS, 0, np.array([1, 1, INF]))
+        return pb.Tails.from_log_sf(-exposures @ self.rates)
+
+    def _log_density(self, point):
+        piece = jnp.searchsorted(LOCS, point.x, side="right") - 1
+        return jnp.log(self.rates[piece]) + self._tails(point).log_sf
+
+
+QUARTIC = 2.0, np.log(2**0.25 / 2 / special.gamma(1.25)) - 2 * Y**4, 1 / 8 - Y**4
+RATES = LOCS + 1
+# The parameter, and the log density at Y with its derivative.
+UNBATCHED = {
+    QuarticBySum: QUARTIC,
+    QuarticByTrapezoid: QUARTIC,
+    Branching: (1.0, stats.norm(1).logpdf(Y), Y - 1),
+    Piecewise: (RATES, np.log(RATES) - EXPOSURES @ RATES, np.diag(1 / RATES) - EXPOSURES),
+}
+
+
+@pytest.mark.parametrize("family", UNBATCHED)
+def test_a_family_need_not_accept_a_batch_of_parameters(family, x64):
+    at, log_density, slopes = UNBATCHED[family]
+
+    def log_probs(t):
+        dist = family(t)
+        mixed = pb.Mixture([0.5, 0.5], [dist, pb.Uniform(-2, -1)])
+        each = [
+            dist.log_prob(Y),
+            dist.mask([1, 1, 1, 0]).log_prob(np.append(Y, NAN))[:3],
+            dist.log_prob(np.append(Y, 1e308))[:3],
+            mixed.log_prob(Y) + np.log(2),
+            pb.Transformed(dist, pb.affine(0 * jnp.sum(t), 1)).log_prob(Y),
+            dist.expand(3).pull_back(dist.expand(3).bijector.inverse(Y)).log_prob,
+        ]
+        return [each, each]
+
+    gradients, values = quick_jit(jax.jacrev(log_probs, has_aux=True))(at)
+    for found, expected in (values, log_density), (gradients, slopes):
+        np.testing.assert_allclose(found[:-1], 5 * [expected], rtol=1e-9, atol=1e-12)
+        np.testing.assert_allclose(found[-1], expected.sum(axis=0), rtol=1e-9)
+
+
+def test_tails_need_not_accept_a_batch_of_parameters(x64):
+    dist, cdf = Piecewise(RATES), -np.expm1(-EXPOSURES @ RATES)
+    np.testing.assert_allclose(dist.cdf(Y), cdf, rtol=1e-12)
+    np.testing.assert_allclose(dist.truncate(upper=2.5).cdf(Y[:2]), cdf[:2] / cdf[2], rtol=1e-12)
+    np.testing.assert_allclose(dist.quantile(cdf[:2]), Y[:2], rtol=1e-9)
+    assert dist.cdf(Y[:0]).shape == (0,)
+    censored = jax.grad(lambda rates: Piecewise(rates).censor(upper=2.5).log_prob(Y).sum())
+    np.testing.assert_allclose(quick_jit(censored)(RATES), [1, 0.5, 0] - EXPOSURES.sum(axis=0))
+
+
+class Gumbel(pb.Univariate):
+    loc: float = parameter(FINITE)
+    scale: float = parameter(POSITIVE)
+
+    def _log_density(self, point):
+        z = (point.x - self.loc) / self.scale
+        return -z - jnp.exp(-z) - jnp.log(self.scale)
+
+
+@pytest.mark.parametrize("offsets", [0, [0, 5000], [[0], [5000]], [[0, 5000], [9000, 0]]])
+@pytest.mark.parametrize("kept", [[[1, 0], [0, 1]], [[1, 0], [0, 0]], [[0, 0], [0, 0]]])
+def test_an_overflow_adds_nothing_whichever_rows_share_its_parameters(offsets, kept):
+    locs, kept = 1000.0 + np.array(offsets), np.array(kept, bool)
+
+    def total(t):
+        each = Gumbel(locs + t[0], t[1]).log_prob(np.where(kept, locs + 1, -999))
+        return jnp.where(kept, each, 0).sum()
+
+    gradient = quick_jit(jax.grad(total))(np.array([0.0, 1]))
+    np.testing.assert_allclose(gradient, kept.sum() * (np.array([1, 0]) - np.exp(-1)), rtol=1e-5)

@@ -30,7 +30,7 @@ from pullback.bijectors.elementwise import Interval, Point, interval
 from pullback.distributions.base import LOG_PROB_SCOPE, Distribution, Moments, Pullback
 from pullback.distributions.domains import PROBABILITY
 from pullback.distributions.quadrature import Edge, log_mass_between, moments_from_quantiles
-from pullback.special.derivatives import gradient_only_where
+from pullback.special.derivatives import gradient_only_where, stand_in
 from pullback.special.interpolation import WORTH_A_TABLE, interpolate
 from pullback.special.logspace import safe_log
 from pullback.special.roots import solve
@@ -149,17 +149,48 @@ class Univariate(Distribution):
     def _guarded(self, formula: Callable[[Self, Point], Logs], point: Point) -> Logs:
         """``formula(self, point)``, with no gradient from the elements where it is not finite."""
         found = formula(self, point)
-        if self._has_finite_derivatives:
+        if self._has_finite_derivatives or is_known(found):
             return found
         is_finite = functools.reduce(jnp.logical_and, map(jnp.isfinite, jax.tree.leaves(found)))
-        gated = {}
+        if not is_finite.size:
+            return found
+
+        def with_gradient_of(harmless: Array, value: Array) -> Array:
+            return stand_in(jnp.array(False), gradient_only_where(is_finite, harmless), value)
+
+        harmless = formula(*self._moved_onto(is_finite, point))
+        return jax.tree.map(with_gradient_of, harmless, jax.lax.stop_gradient(found))
+
+    def _moved_onto(self, is_good: Array, point: Point) -> tuple[Self, Point]:
+        """Arguments in which each bad element is a copy of a good one, and passes no gradient.
+
+        Parameters keep their shapes, since a formula need not accept a batch. So the copy is of
+        an element with the same parameters, if there is one.
+        """
+        batch_shape = self._with(expanded_to=()).batch_shape
+        shape = jnp.broadcast_shapes(is_good.shape, batch_shape, *map(jnp.shape, point))
+        good_index = jnp.where(is_good, jnp.arange(math.prod(shape)).reshape(shape), -1)
+
+        def last_good(shared: Shape) -> Array:
+            """For each element of an array of this shape, the last good one to use it, or -1."""
+            sizes = (1,) * (len(shape) - len(shared)) + shared
+            axes = tuple(axis for axis, size in enumerate(sizes) if size == 1)
+            return good_index.max(axes).reshape(shared)
+
+        def copied(value: Array, index: Array, event_shape: Shape = ()) -> Array:
+            rows = jnp.broadcast_to(jax.lax.stop_gradient(value), shape + event_shape)
+            return rows.reshape(good_index.size, *event_shape)[index]
+
+        anywhere, alike = last_good(()), last_good(batch_shape)
+        moved = {}
         for name, value, domain in self._parameters():
             if not is_known(value):
-                is_open = jnp.expand_dims(is_finite, range(-domain.ndim, 0))
-                gated[name] = gradient_only_where(is_open, value)
-        point = Point(*(gradient_only_where(is_finite, each) for each in point))
-        logs = formula(self._with(**gated), point)
-        return jax.tree.map(lambda each: gradient_only_where(is_finite, each), logs)
+                ndim = value.ndim - domain.ndim
+                is_used = (last_good(value.shape[:ndim]) >= 0)[..., *[None] * domain.ndim]
+                moved[name] = jnp.where(is_used, value, copied(value, anywhere, value.shape[ndim:]))
+        index = jnp.where(alike >= 0, alike, anywhere)
+        point = Point(*(jnp.where(is_good, each, copied(each, index)) for each in point))
+        return self._with(**moved), point
 
     def _point(self, x: Array, inside: Numbers) -> Point:
         # Formulas see a harmless point outside the support: a NaN would spoil gradients.

@@ -95,18 +95,21 @@ def log_weighted_sum(weights: Sequence[Array], logs: Sequence[Array]) -> Array:
     """``log(sum(weight * exp(log)))``, in which a term of weight 0 adds nothing.
 
     The weights stay out of log space, where the derivative in a weight of 0 would be lost. Where
-    that derivative is infinite, or too large for a float, it is 0.
+    that derivative is infinite, or too near overflow to be summed over observations, it is 0.
     """
     terms = [
         jnp.where(weight == 0, -jnp.inf, jnp.log(weight) + log)
         for weight, log in zip(*jax.lax.stop_gradient((weights, logs)), strict=True)
     ]
     largest = functools.reduce(jnp.maximum, terms)
-    limit = math.log(jnp.finfo(largest.dtype).max / 2)
-    total = sum(
-        weight * jnp.exp(jnp.where(log - largest < limit, log - largest, -jnp.inf))
-        for weight, log in zip(weights, logs, strict=True)
-    )
+    info = jnp.finfo(largest.dtype)
+
+    def share(weight: Array, log_ratio: Array) -> Array:
+        # Rows that share a weight add their derivatives: this leaves room for 1 / eps of them.
+        limit = jnp.where(weight == 0, math.log(info.max * info.eps), math.log(info.max / 2))
+        return weight * jnp.exp(jnp.where(log_ratio < limit, log_ratio, -jnp.inf))
+
+    total = sum(share(weight, log - largest) for weight, log in zip(weights, logs, strict=True))
     return largest + jnp.log(jnp.where(total > 0, total, 1))
 
 
