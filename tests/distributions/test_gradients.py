@@ -318,3 +318,18 @@ def test_an_overflow_adds_nothing_whichever_rows_share_its_parameters(offsets, k
 
     gradient = quick_jit(jax.grad(total))(np.array([0.0, 1]))
     np.testing.assert_allclose(gradient, kept.sum() * (np.array([1, 0]) - np.exp(-1)), rtol=1e-5)
+
+
+def test_a_subclass_of_a_built_in_family_keeps_its_own_formula():
+    class Shifted:
+        def _log_prob(self, x):
+            return super()._log_prob(x - 1)
+
+    class ShiftedPoisson(Shifted, pb.Poisson): ...
+
+    class ShiftedNormal(Shifted, pb.Normal): ...
+
+    normal, peak = ShiftedNormal(0, 1), stats.norm.logpdf(0)
+    found = normal.log_prob(1), normal.pull_back(jnp.ones(())).log_prob
+    np.testing.assert_allclose(found, peak, rtol=1e-6)
+    np.testing.assert_allclose(ShiftedPoisson(rate=2).log_prob([0, 1]), [-INF, -2], rtol=1e-6)

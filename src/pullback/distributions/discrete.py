@@ -104,10 +104,15 @@ class Discrete(Distribution):
         return COUNT.holds(x) & (x <= self._largest)
 
     def _log_prob(self, x: Array) -> Array:
-        log_pmf, inside = self._formula_and_support(x)
+        log_pmf, inside = self._log_pmf_and_support(x)
         return log_pmf + log_indicator(inside)
 
-    def _formula_and_support(self, x: Array) -> tuple[Array, Array]:
+    def _formula_and_support(self, x: Array) -> tuple[Array, Numbers]:
+        if type(self)._log_prob is not Discrete._log_prob:  # A subclass has its own formula.
+            return super()._formula_and_support(x)
+        return self._log_pmf_and_support(x)
+
+    def _log_pmf_and_support(self, x: Array) -> tuple[Array, Array]:
         valid = self._made_valid()
         inside = valid._contains(x)
         count = jnp.where(inside[..., *[None] * len(self.event_shape)], x, 0)

@@ -87,10 +87,19 @@ class LocationScale(Univariate):
     def _standard_moments(self) -> Moments: ...
 
     def _log_prob(self, x: Array) -> Array:
-        log_density, inside = self._formula_and_support(x)
+        log_density, inside = self._log_density_and_support(x)
         return log_density + log_indicator(inside)
 
-    def _formula_and_support(self, x: Array) -> tuple[Array, Array]:
+    @property
+    def _overrides_log_prob(self) -> bool:
+        return type(self)._log_prob is not LocationScale._log_prob
+
+    def _formula_and_support(self, x: Array) -> tuple[Array, Numbers]:
+        if self._overrides_log_prob:
+            return super()._formula_and_support(x)
+        return self._log_density_and_support(x)
+
+    def _log_density_and_support(self, x: Array) -> tuple[Array, Array]:
         # One stand-in serves for an infinite x and an invalid loc: this is the sampler's hot path.
         distance = x - self.loc
         inside = FINITE.holds(distance)
@@ -101,6 +110,8 @@ class LocationScale(Univariate):
         return self.standard_log_density(z) - jnp.log(self.scale)
 
     def _log_density(self, point: Point) -> Array:
+        if self._overrides_log_prob:
+            return self._log_prob(point.x)
         return self._log_density_at(point.x - self.loc)
 
     def _tails(self, point: Point) -> Tails:
