@@ -50,10 +50,10 @@ def test_non_negative_least_squares():
         expect("boundary", model.with_data({"a": a, "y": y}), optimize.nnls(a, y)[0])
 
 
-@pytest.mark.parametrize(("size", "count"), [(6, 24), (80, 3)])
-def test_the_edges_of_a_simplex_which_lie_across_the_axes(size, count):
+@pytest.mark.parametrize(("size", "seeds"), [(6, range(24)), (80, [0, 1, 2, 15])])
+def test_the_edges_of_a_simplex_which_lie_across_the_axes(size, seeds):
     model = pb.Model({"x": lambda data: pb.Dirichlet(data)}, data=np.ones(size))
-    for rng in generators(count):
+    for rng in map(np.random.default_rng, seeds):
         counts = rng.poisson(np.exp(rng.normal(1, 1.5, size))).astype(float)
         counts[rng.integers(size)] += 1
         is_inside, alpha = counts.all(), counts + 0.5
@@ -61,6 +61,21 @@ def test_the_edges_of_a_simplex_which_lie_across_the_axes(size, count):
         expect("converged" if is_inside else "boundary", model.with_data(counts + 1), shares)
         expect("converged" if is_inside else "unbounded", model.with_data(alpha))
         expect("converged", model.with_data(alpha), alpha / alpha.sum(), "unconstrained")
+
+
+@pytest.mark.parametrize(
+    ("support", "residual", "start"),
+    [
+        (pb.real(2), lambda x: x[0] * x[1] / 1e4 - 1, [400.0, 26.0]),
+        (pb.positive(2), lambda x: x.sum() / 1e-12 - 1, [4e-13, 7e-13]),
+        (pb.positive(2), lambda x: jnp.log(x[0] * x[1] / 1e-24), [4e-13, 7e-13]),
+    ],
+)
+def test_a_ridge_far_from_the_origin_is_no_edge(support, residual, start):
+    model = pb.Model({"x": support}, lambda x: -100 * residual(x) ** 2)
+    with pytest.warns(pb.ConvergenceWarning, match="ridge"):
+        mode = pb.find_map(model, scale="constrained", init={"x": np.array(start)})
+    assert mode.status == "not_converged"
 
 
 def test_one_pole_among_many_modes_and_boundaries():

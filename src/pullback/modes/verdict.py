@@ -84,36 +84,65 @@ def _judge_stationary(objective: Objective, descent: Descent, curvature: Curvatu
         )
     # When a classifier separates its data, the way to infinity is straight out from the origin.
     directions = [*curvature.irregular, point.u] if curvature.irregular else []
-    lines = [
-        (Ray(objective, point, direction), Ray(objective, point, -direction))
-        for direction in directions
-        if direction.any()
-    ]
+    lines = [_line(objective, point, direction) for direction in directions if direction.any()]
     outward = [a for line in lines for a, b in (line, line[::-1]) if a.is_open(b) > b.is_open(a)]
     rays = [ray for line in lines for ray in line]
     # Beside a boundary, a gain that counts as none is worth taking but leaves the status as it is.
     if climb := _climb(objective, point, rays, LEVEL if outward else 0):
         return climb
-    if outward:
-        message = (
-            f"The density is highest on the boundary of {_elements(objective, outward)} (which "
-            "may be at infinity), so there is no mode inside the support. The values are the limit."
-        )
-        if climb := _climb(objective, point, [ray for ray in rays if ray not in outward]):
-            return climb._replace(status="boundary", message=message)
-        ray = outward[0]
-        near = np.where(ray.distances <= 16, ray.rises, np.nan)
-        lowest = np.flatnonzero(near == min(0, np.nanmin(near)))
-        return Verdict("boundary", ray.points[lowest[-1]] if lowest.size else point, message)
-
-    for ray, opposite in lines:
-        if ray.is_open(opposite) or not _returns(objective, descent, ray):
+    if not outward:
+        flat = (a for a, b in lines if a.is_open(b) or not _returns(objective, descent, a))
+        if (ridge := next(flat, None)) is None:
+            message = "The gradient vanishes and the density falls on all sides."
+            return Verdict("converged", point, message)
+        # Nothing draws an optimiser back along the way to an edge, either.
+        if not (outward := _further_out(objective, descent, rays)):
             message = (
-                f"The density is flat along a ridge through {_elements(objective, [ray])}, so "
+                f"The density is flat along a ridge through {_elements(objective, [ridge])}, so "
                 "this is one maximum of many. Add a prior, or remove the redundant parameter."
             )
             return Verdict("not_converged", point, message)
-    return Verdict("converged", point, "The gradient vanishes and the density falls on all sides.")
+    message = (
+        f"The density is highest on the boundary of {_elements(objective, outward)} (which "
+        "may be at infinity), so there is no mode inside the support. The values are the limit."
+    )
+    if climb := _climb(objective, point, [ray for ray in rays if ray not in outward]):
+        return climb._replace(status="boundary", message=message)
+    ray = outward[0]
+    near = np.where(ray.distances <= 16, ray.rises, np.nan)
+    lowest = np.flatnonzero(near == min(0, np.nanmin(near)))
+    return Verdict("boundary", ray.points[lowest[-1]] if lowest.size else point, message)
+
+
+def _line(objective: Objective, point: Point, direction: np.ndarray) -> tuple[Ray, Ray]:
+    return Ray(objective, point, direction), Ray(objective, point, -direction)
+
+
+def _further_out(objective: Objective, descent: Descent, rays: list[Ray]) -> list[Ray]:
+    """The way on to an edge at which elements are already deep, if there is one.
+
+    The deeper they are, the longer a ray is, and the more the error in its direction costs. An
+    optimiser removes that error from a point twice as deep. The chord to there is level if it leads
+    to an edge, but leaves a curved ridge.
+    """
+    point = descent.point
+
+    def depth(ray: Ray) -> float:
+        leading = np.argmax(np.abs(ray.direction))
+        return point.u[leading] * ray.direction[leading]
+
+    deep = [ray for ray in rays if depth(ray) > DEEP]
+    if not deep:
+        return []
+    ray = min(deep, key=lambda each: each.highest)
+    start = objective.at(point.u + depth(ray) * ray.direction)
+    if not start.is_finite():
+        return []
+    chord = _settled(objective, descent, start) - point.u
+    if not chord @ ray.direction > depth(ray) / 2:
+        return []
+    ahead, behind = _line(objective, point, chord)
+    return [ahead] if ahead.is_open(behind) > behind.is_open(ahead) else []
 
 
 def _climb(
@@ -130,9 +159,13 @@ def _climb(
 def _returns(objective: Objective, descent: Descent, ray: Ray) -> bool:
     """Whether an optimiser that is pushed away comes back, as it does not on a curved ridge."""
     away = int(np.argmax(ray.rises >= min(0.1, ray.highest)))
-    restart = descent._replace(point=ray.points[away], iterations=0)
-    offset = objective.descend(restart, _RETURN_ITERATIONS).point.u - descent.point.u
+    offset = _settled(objective, descent, ray.points[away]) - descent.point.u
     return bool(np.abs(offset).max() < 0.1 * ray.distances[away])
+
+
+def _settled(objective: Objective, descent: Descent, start: Point) -> np.ndarray:
+    restart = descent._replace(point=start, iterations=0)
+    return objective.descend(restart, _RETURN_ITERATIONS).point.u
 
 
 def _runaway(objective: Objective, descent: Descent) -> Verdict | None:
