@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import pullback as pb
 from pullback import borrowing
-from pullback.base.columns import arrived_as
+from pullback.base.columns import arrived_as, read_stack
 from pullback.base.rounding import require_resolved
 
 MU = {"mu": pb.Normal(0, 1)}
@@ -29,6 +29,7 @@ EVERY_ENTRY_POINT = [
     lambda column: borrowing.NormalArm.from_observations(column, sd=1),
 ]
 JULIAN = 2450000.123 + np.array([-0.01, 0, 0.01])
+LOGISTIC = 1 / (1 + 9 * np.exp(-np.outer(np.linspace(0.8, 1.2, 10), np.linspace(0, 30, 7))))
 
 
 @pytest.mark.parametrize(
@@ -62,6 +63,9 @@ def test_numbers_of_any_dtype_are_taken_exactly(column, expected):
             "missing .* 1 of 2 rows, the first at index 'b'",
         ),
         (pd.Series([1, None], dtype="Int64"), "missing .* at index 1"),
+        (pd.Series([1, None], dtype="Int64").values, "missing .* at index 1"),
+        (pd.array([1.0, None]), "missing .* at index 1"),
+        (pd.array([True, None]), "missing .* at index 1"),
         (pd.Series([True, None], dtype="boolean"), "missing"),
         (pd.Series([1, None], dtype=object), "missing"),
         (pd.Series(["1", "2"]), "text.*factorize"),
@@ -79,6 +83,22 @@ def test_other_columns_are_refused_by_name(column, message):
     for build in ENTRY_POINTS:
         with pytest.raises((TypeError, ValueError), match=rf"data\['y'\] .*{message}"):
             build(column)
+
+
+def test_a_missing_value_in_a_nullable_array_is_found():
+    column = pd.array([1.0, None, 2.0])
+    with pytest.raises(ValueError, match=r"values\[1\] is missing"):
+        borrowing.NormalArm.from_observations(column, sd=1)
+    np.testing.assert_equal(read_stack([column, column], "y"), [[1, np.nan, 2]] * 2)
+
+
+@pytest.mark.parametrize("cell", [list, tuple, np.array, jnp.array, pd.array])
+def test_a_series_may_hold_a_data_set_in_each_cell(cell):
+    rows = [[1.0, 2.0], [3.0, 4.5]]
+    stack = read_stack(pd.Series([cell(row) for row in rows], ["b", "a"]), "y")
+    np.testing.assert_array_equal(stack, np.array(rows), strict=True)
+    with pytest.raises(ValueError, match="differ in shape"):
+        read_stack(pd.Series([cell([1.0]), cell([1.0, 2.0])]), "y")
 
 
 def test_a_repeated_column_name_is_refused():
@@ -177,7 +197,8 @@ def test_data_that_were_rounded_on_the_way_are_refused(rounded):
     [
         (np.float32(1.7e9 + 60 * np.arange(100)), "t arrived .* steps of 128"),
         (np.float32([*JULIAN, np.nan, np.inf]), "steps of 0.25"),
-        (np.float32([np.ones(9), 2450000 + np.arange(9) / 3]).T, r"t\[:, 1\] arrived"),
+        (np.float32([np.ones(9), 2450000 + np.arange(9) / 3]).T, "2450002.75 .* only 2.75"),
+        (np.float32([*JULIAN, 0, 0]), "steps of 0.25"),
         (np.float16([2049, 2060, 2070]), "float16.* steps of 2,"),
         (jnp.array([36.6, 37.2, 38.1], jnp.bfloat16), "bfloat16.* steps of 0.25"),
     ],
@@ -197,6 +218,11 @@ def test_coarse_steps_are_named(array, message):
         np.float32([2**24 - 1, 2**24 - 2, np.nan]),
         np.float32(2020 + np.arange(12) / 12),
         np.diff(np.linspace(0, 10, 101, dtype=np.float32)),
+        jnp.diff(jnp.linspace(0, 365, 13)),
+        np.float32(100 * np.random.default_rng(0).dirichlet(np.ones(4), 20)).sum(axis=1),
+        np.float32(100 * LOGISTIC),
+        np.float32(1e7 * LOGISTIC),
+        np.float16(np.linspace(0, 150, 999)),
         np.float32([np.nan, np.nan]),
         np.zeros((0, 3), np.float32),
         np.float16([2000, 2001]),

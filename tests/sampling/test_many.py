@@ -155,7 +155,12 @@ def test_datasets_are_refused_where_a_model_would_refuse_them(datasets, message)
 
 
 @pytest.mark.parametrize(
-    "form", [lambda frame: frame, lambda frame: [x for _, x in frame.iterrows()]]
+    "form",
+    [
+        lambda frame: frame,
+        lambda frame: [x for _, x in frame.iterrows()],
+        lambda frame: frame.melt(ignore_index=False).groupby(level=0)["value"].apply(list),
+    ],
 )
 def test_a_missing_cell_fails_alone_and_a_warning_as_error_keeps_the_rest(form):
     frame = pd.DataFrame(TWELVE["y"], dtype="Float64")

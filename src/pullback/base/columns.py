@@ -60,9 +60,13 @@ def read_quantity(value: Any, label: str) -> np.ndarray:
 
 def read_stack(value: Any, label: str) -> np.ndarray:
     """`read` for a row for each data set. Missing values become NaN, and spoil only their own."""
-    array = _Reader(missing_ok=True, paired=False).numbers(value, label)
-    for axis in (0, -1):
-        require_resolved(array, label, axis)
+    # A Series holds a data set in each cell after groupby(...).apply(list).
+    is_nested = _has_nested_cells(value)
+    reader = _Reader(missing_ok=True, paired=is_nested)
+    array = reader.numbers(list(value) if is_nested else value, label)
+    require_resolved(array, label)
+    if array.ndim > 1 and len(array):  # Each data set may have an offset of its own.
+        require_resolved(array[0], f"{label}[0]")
     return _frozen(array, label)
 
 
@@ -170,7 +174,7 @@ class _Reader:
                 "column.cat.codes for an index from 0, or column.astype(float)."
             )
         array, rows = np.asarray(value), rows_of(value)
-        if np.ma.is_masked(value):
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
             array = self.numbers(value.filled(0), label)
             return np.where(value.mask, np.nan, array)
         strict = _is_a(value, *_PANDAS) and not self.missing_ok
@@ -246,6 +250,12 @@ class _Reader:
         array = np.full(items.shape, np.nan)
         array[present] = list(map(float, found))
         return array if kinds <= _PLAIN else _with_narrow_items(array, found, label)
+
+
+def _has_nested_cells(value: Any) -> bool:
+    if getattr(value, "ndim", None) != 1 or value.dtype.kind != "O":
+        return False
+    return any(isinstance(x, list | tuple) or getattr(x, "ndim", 0) for x in value)
 
 
 def _with_narrow_items(array: np.ndarray, items: Sequence[Any], label: str) -> np.ndarray:
