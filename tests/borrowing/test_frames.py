@@ -74,6 +74,9 @@ def test_a_column_that_cannot_be_meant_is_named(frame, message):
         (["dose -1", "dose 1"], str),
         (["0", "1-5", ">5"], str),
         (["0", "1"], str),
+        (["1", "2", "3"], str),
+        (["001", "002", "010"], str),
+        (["1.0", "2.0", "3.0"], str),
         (["10 mg", "2.5 mg", "25 mg"], str),
         (["A", "A*"], str),
         (["mild", "none", "unknown"], str),
@@ -89,6 +92,60 @@ def test_distinct_levels_are_kept(levels, dtype):
     assert names == [f"x_{level}" for level in levels[1:]]
     expected = np.array([[x == level for level in levels[1:]] for x in column.tolist() * 2])
     np.testing.assert_allclose(matrix, expected - 1 / len(levels))
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (pd.Categorical([50, 61, ".", 70]), r"\[2\] is '\.', which looks like a missing.* rename"),
+        (pd.Categorical(["1", "2", "NA"]), "'NA', which looks like a missing"),
+        ([f"{120 + i}/80" for i in range(30)] * 2, "'120/80', one of 30 .* measurements"),
+        ([f"patient {i}" for i in range(8)], "8 of the 8 levels have one row.*category"),
+        (["AA", "Aa", "aa"], r"'AA'\. If the levels are meant .*category.* one way\.$"),
+        (["1", "2", "3", "."], r"is '\.'"),
+        (["1", "2", "2.0"], "pd.to_numeric"),
+        (["1.5", "2.5", "3"], "pd.to_numeric"),
+        *(
+            (
+                ["female", "male"] * 3 + [x],
+                rf"\[6\] is '{x}', but 3 rows have '(fe)?male'.*category",
+            )
+            for x in ["femal", "Femle", "femaale", "femsle", "femael", "mal"]
+        ),
+        (["never smoked"] * 20 + ["nevr smoked"] * 2, "'nevr smoked', but 20 rows"),
+    ],
+)
+def test_levels_that_cannot_be_meant_are_named(column, message):
+    with pytest.raises(ValueError, match=message):
+        coded(column)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("site 1", "site 2"),
+        ("site 1001", "site 1011"),
+        ("I", "II"),
+        ("stage IIa", "stage IIIa"),
+        ("male", "female"),
+        ("group A", "group B"),
+        ("siteA", "siteAB"),
+        ("typical", "atypical"),
+        ("STEMI", "NSTEMI"),
+        ("HFpEF", "HFrEF"),
+        ("Iran", "Iraq"),
+    ],
+)
+def test_a_rare_level_that_resembles_another_is_kept(pair):
+    for rare, usual in pair, pair[::-1]:
+        assert coded([usual] * 20 + [rare])[0] == [f"x_{max(pair)}"]
+
+
+def test_levels_are_rare_only_among_all_arms_and_if_undeclared():
+    assert len(coded(list("abcdef"), list("abcdef"))[0]) == 5
+    assert len(coded(pd.Categorical(list("abcdef")))[0]) == 5
+    assert coded(["Ireland"] * 3 + ["Iceland"], ["Iceland"] * 2)[0] == ["x_Ireland"]
+    assert coded(pd.Categorical(["Ireland"] * 20 + ["Iceland"]))[0] == ["x_Ireland"]
 
 
 def test_slips_are_found_between_arms_and_in_categoricals():

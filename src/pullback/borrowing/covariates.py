@@ -10,7 +10,12 @@ import numpy as np
 
 from pullback.base import columns
 from pullback.borrowing import inputs
-from pullback.borrowing.factors import Factor, read_factor, require_clean_levels
+from pullback.borrowing.factors import (
+    Factor,
+    read_factor,
+    require_clean_levels,
+    require_shared_levels,
+)
 
 MAX_LEVELS = 50
 MISSING_CURE = "Drop those rows, or impute them."
@@ -91,6 +96,7 @@ def _code(name: str, arms: Mapping[str, Mapping[str, Covariate]]) -> list[tuple[
                 f"The covariate {name!r} is text with {len(levels)} levels; the limit is "
                 f"{MAX_LEVELS}. Convert it to numbers, or merge levels."
             )
+        require_shared_levels(factors)
         coded = [
             (f"{name}_{level}", np.concatenate([x.indicator(level) for x in factors]) * 1.0)
             for level in sorted(levels)[1:]
