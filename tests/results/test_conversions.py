@@ -76,8 +76,12 @@ def test_arviz_summarises_booleans_in_every_group():
         prior_predictive={"y": up.ravel()},
     )
     assert tree.sample_stats["diverging"].dtype == bool
-    assert tree.observed_data["y"].dtype.kind == "i"
-    assert np.shares_memory(tree.posterior["up"].values, up)
+    assert tree.observed_data["y"].dtype == bool
+    np.testing.assert_array_equal(tree.posterior["up"] == 1, up)
+    with pytest.raises(TypeError):
+        ~tree.posterior["up"]
+    with pytest.raises(IndexError):
+        EFFECTS[tree.posterior["up"].values]
     tree = az.from_datatree(tree) if az.__version__.startswith("0.") else tree
     for group in ("posterior", "posterior_predictive", "prior", "prior_predictive"):
         name = "y" if group.endswith("predictive") else "up"

@@ -56,11 +56,14 @@ def to_datatree(
 def _arrays(group: str, entries: Any, sample_shape: tuple[int, ...]) -> dict[str, np.ndarray]:
     if not hasattr(entries, "items"):
         raise TypeError(f"{group} must be a dict of named arrays, not {type(entries).__name__}.")
-    arrays = {name: _as_numbers(np.asarray(value)) for name, value in entries.items()}
+    arrays = {name: np.asarray(value) for name, value in entries.items()}
+    if group == "observed_data":
+        return arrays
+    arrays = {name: _as_numbers(x) for name, x in arrays.items()}
     if group in _PRIOR_GROUPS:
         return {name: x[None] for name, x in arrays.items()}
     for name, x in arrays.items():
-        if group != "observed_data" and x.shape[:2] != sample_shape:
+        if x.shape[:2] != sample_shape:
             raise ValueError(
                 f"{group}[{name!r}] has shape {x.shape}, but must start with this fit's chains "
                 f"and draws, {sample_shape}."
@@ -69,8 +72,11 @@ def _arrays(group: str, entries: Any, sample_shape: tuple[int, ...]) -> dict[str
 
 
 def _as_numbers(x: np.ndarray) -> np.ndarray:
-    """Booleans as 0 and 1 in the same memory, since ArviZ subtracts and interpolates values."""
-    return x.view(np.int8) if x.dtype == bool else x
+    """Booleans as 0 and 1, since ArviZ subtracts and interpolates draws.
+
+    As integers they would give wrong answers to ``~x`` and ``y[x]``. As floats they give errors.
+    """
+    return x.astype(np.float64) if x.dtype == bool else x
 
 
 class _Axes:
