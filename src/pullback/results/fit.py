@@ -136,7 +136,7 @@ class Fit:
         prior: Mapping[str, Any] | None = None,
         prior_predictive: Mapping[str, Any] | None = None,
     ) -> xarray.DataTree:
-        """The fit as ArviZ takes it. Arrays are shared, not copied; ``attrs`` holds the problems.
+        """The fit as ArviZ takes it. Numbers are shared, not copied; ``attrs`` holds the problems.
 
         Args:
             dims: Names for an array's axes after chain and draw: ``{"effect": ["school"]}``.
