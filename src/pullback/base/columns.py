@@ -61,7 +61,7 @@ def read_quantity(value: Any, label: str) -> np.ndarray:
 def read_stack(value: Any, label: str) -> np.ndarray:
     """`read` for a row for each data set. Missing values become NaN, and spoil only their own."""
     # A Series holds a data set in each cell after groupby(...).apply(list).
-    is_nested = _has_nested_cells(value)
+    is_nested = has_nested_cells(value)
     reader = _Reader(missing_ok=True, paired=is_nested)
     array = reader.numbers(list(value) if is_nested else value, label)
     require_resolved(array, label)
@@ -252,7 +252,7 @@ class _Reader:
         return array if kinds <= _PLAIN else _with_narrow_items(array, found, label)
 
 
-def _has_nested_cells(value: Any) -> bool:
+def has_nested_cells(value: Any) -> bool:
     if getattr(value, "ndim", None) != 1 or value.dtype.kind != "O":
         return False
     return any(isinstance(x, list | tuple) or getattr(x, "ndim", 0) for x in value)

@@ -139,7 +139,8 @@ def _require_paired(model: Model, given: Mapping[str, Any]) -> None:
         label = columns.entry_name("datasets", name)
         if columns.rows_of(entry) is not None and hasattr(entry, "columns"):
             shared[f"the columns of {label}"] = entry.columns
-        for i, item in enumerate(entry if isinstance(entry, list | tuple) else ()):
+        has_items = isinstance(entry, list | tuple) or columns.has_nested_cells(entry)
+        for i, item in enumerate(entry if has_items else ()):
             if (rows := columns.rows_of(item)) is not None:
                 listed_rows[i][f"{label}[{i}]"] = rows
     columns.require_same_order(shared)
