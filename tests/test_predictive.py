@@ -195,6 +195,15 @@ def regression(b, tau, data):
             ),
             X + 1,
         ),
+        (
+            through_prior(
+                {"theta": pb.real(3)},
+                lambda b, tau, theta, data: (
+                    regression(b, tau, data).log_prob(theta) - (theta - data["y"]) ** 2
+                ).sum(),
+            ),
+            X + 1,
+        ),
     ],
 )
 def test_new_values_of_a_covariate_in_a_prior_are_refused(model, new):
@@ -219,7 +228,7 @@ def test_a_prior_may_take_its_scale_from_the_data():
     model = pb.Model(
         {
             "b": lambda data: pb.Normal(0, 1 / (data["x"] @ data["x"]) / data["n"]),
-            "tau": lambda data: pb.HalfNormal(data["y"].std()),
+            "tau": lambda data: pb.HalfNormal(data["y"].std() + data["x"][-1] - data["x"][0]),
             "theta": lambda data: pb.Normal(0, jnp.median(data["y"] + 1) * jnp.ones(3)),
         },
         observed=lambda b, tau, theta, data: {"y": pb.Normal(b * data["x"] + theta[1], tau)},
@@ -242,3 +251,28 @@ def test_a_covariate_in_log_density_is_refused_only_for_a_prior(in_prior):
     with pytest.raises(ValueError, match="prior of 'theta'") if in_prior else nullcontext():
         found = pb.log_likelihood(model, POINT, observed, data={"x": X + 1})["y"]
         np.testing.assert_allclose(found, stats.norm.logpdf(2 * (X + 1)))
+
+
+def test_each_groups_mean_in_a_prior_is_a_covariate_and_each_columns_scale_is_not():
+    def observed(theta, data):
+        return {"new": pb.Normal(theta + data["x"].mean(), 1e-6)}
+
+    x = np.array([X, X + 2])
+    located = {"theta": lambda b, data: pb.Normal(b * data["x"].mean(axis=0), 1)}
+    scaled = {"theta": lambda b, tau, data: pb.Normal(b, tau / data["x"].std(axis=0))}
+    with pytest.raises(ValueError, match="prior of 'theta'"):
+        pb.predict(through_prior(located, x=x), POINT, observed, data={"x": 0 * x})
+    found = pb.predict(through_prior(scaled, x=x), POINT, observed, data={"x": 0 * x}, seed=1)
+    np.testing.assert_allclose(found["new"], X, atol=1e-4)
+
+
+@pytest.mark.parametrize("declaration", [pb.real(3), pb.Normal(0, 1).expand(3)])
+def test_a_likelihood_in_log_density_is_not_taken_for_a_prior(declaration):
+    model = pb.Model(
+        {"theta": declaration},
+        lambda theta, data: pb.Normal(theta, data["sd"]).log_prob(data["y"]).sum(),
+        data={"y": X, "sd": np.ones(3)},
+    )
+    replicate = lambda theta, data: {"y_rep": pb.Normal(theta, data["sd"])}  # noqa: E731
+    found = pb.predict(model, POINT, replicate, data={"sd": np.full(3, 1e-6)}, seed=1)
+    np.testing.assert_allclose(found["y_rep"], X, atol=1e-4)

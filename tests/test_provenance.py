@@ -120,3 +120,14 @@ def test_predictions_refuse_a_callback_that_has_changed():
     assert pb.log_likelihood(through_callback(1), fit, anything)
     with pytest.raises(ValueError, match="its log density differs"):
         pb.log_likelihood(through_callback(10), fit, anything)
+
+
+def test_draws_that_have_rounded_onto_a_bound_do_not_count_against_an_equal_model():
+    def doubling(double):
+        observed = lambda q: {"y": pb.Normal(double(q), 5)}  # noqa: E731
+        return pb.Model({"q": pb.Beta(0.05, 0.05)}, observed=observed, data={"y": 0.5})
+
+    fit = pb.sample(doubling(lambda q: 2 * q), seed=1)
+    assert (fit.draws["q"] == 1).mean() > 0.03
+    found = pb.log_likelihood(doubling(lambda q: q + q), fit)["y"]
+    np.testing.assert_allclose(found, stats.norm.logpdf(0.5, 2 * fit.draws["q"], 5))

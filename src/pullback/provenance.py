@@ -137,6 +137,7 @@ def _densities_agree(model: Model, fit: Fit) -> bool | None:
     rows = _spaced({name: fit.draws[name] for name in model.definition.params}, _DENSITIES_COMPARED)
     (stored,) = _spaced({"lp": fit.stats["lp"]}, _DENSITIES_COMPARED).values()
     gaps, has_all = [], True
+    slack = _HARMLESS + 100 * np.spacing(np.abs(stored).max())
     with working_precision(stored.dtype):
         origin = jax.device_put(np.zeros(model.dimension, stored.dtype))
 
@@ -144,14 +145,19 @@ def _densities_agree(model: Model, fit: Fit) -> bool | None:
             u, inside = model.fill(origin, values)  # type: ignore[arg-type]
             return float(model.unconstrained_log_density(u)) if all(inside.values()) else None
 
+        def moved(i: int, move: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> float | None:
+            return log_density({name: move(x[i], x) for name, x in rows.items()})
+
         for i, lp in enumerate(stored):
-            here = log_density({name: x[i] for name, x in rows.items()})
-            beside = log_density({name: np.nextafter(x[i], 0) for name, x in rows.items()})
-            if here is None or beside is None:
-                has_all = False
-            elif not abs(here - beside) > _HARMLESS / 10:  # Next to a bound, a draw loses digits.
+            if (here := moved(i, lambda x, _: x)) is None:
+                # A draw that has only rounded onto a bound is no evidence either way.
+                has_all &= moved(i, lambda x, every: x + 1e-6 * (every.mean(0) - x)) is not None
+                continue
+            beside = moved(i, lambda x, _: np.nextafter(x, 0))
+            if (
+                beside is not None and not abs(here - beside) > slack / 4
+            ):  # Else it has lost digits.
                 gaps.append(here - lp)
-    slack = _HARMLESS + 100 * np.spacing(np.abs(stored).max())
     if not (np.isfinite(gaps).all() and np.ptp(gaps or [0.0]) < slack):
         return False
     return True if has_all and len(gaps) >= _DENSITIES_COMPARED / 2 else None

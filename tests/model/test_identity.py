@@ -83,6 +83,16 @@ def reads_global(x):
     return x * value
 
 
+def imports_inside(x):
+    from . import settings
+
+    return x * settings.value
+
+
+PACKAGE = types.ModuleType("package_of_a_user")
+PACKAGE.settings = SETTINGS
+
+
 def loop_body(total, _):
     return total * value, None
 
@@ -102,6 +112,9 @@ READERS = {
     "a frame": lambda x: x * FRAME["value"].to_numpy()[0],
     "a module": lambda x: x * SETTINGS.value,
     "a module as an argument": functools.partial(lambda x, own: x * own.value, own=SETTINGS),
+    "a relative import": types.FunctionType(
+        imports_inside.__code__, {"__package__": PACKAGE.__name__}
+    ),
     "a jitted function": jitted,
     "a jitted helper": lambda x: jitted(x),
     "a loop's body": lambda x: jax.lax.scan(loop_body, x, length=1)[0],
@@ -111,6 +124,7 @@ READERS = {
 
 @pytest.mark.parametrize("reader", READERS)
 def test_a_value_is_followed_however_it_is_reached(reader, monkeypatch):
+    monkeypatch.setitem(sys.modules, PACKAGE.__name__, PACKAGE)
     model = pb.Model({"x": pb.real()}, READERS[reader])
     for new in (2.0, 3.0, 2.0):
         for owner in (sys.modules[__name__], STATE, SETTINGS):

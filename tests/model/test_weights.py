@@ -22,6 +22,7 @@ FORMS = {
     "stack": lambda each, mask: (jnp.stack([each, each]) * mask).sum() / 2,
     "checkpoint": jax.checkpoint(lambda each, mask: (mask * each).sum()),
     "scan": lambda *both: jax.lax.scan(lambda s, x: (s + x[0] * x[1], None), 0.0, both)[0],
+    "from a helper": lambda *both: jnp.vdot(*jax.jit(lambda each, mask: (each, 1 * mask))(*both)),
     "jitted": jax.jit(lambda each, mask: (mask * each).sum()),
 }
 
@@ -64,9 +65,9 @@ def test_a_product_with_a_mask_is_sampled():
 
 @pytest.mark.parametrize("form", ["product", "dot"])
 def test_a_weight_that_is_not_zero_keeps_an_impossible_value_impossible(form):
-    model = masked(form).with_data({"mask": MASK + 1e-300})
+    model = masked(form).with_data({"mask": [1, 0, 1, 0, 1e-300]})
     with jax.enable_x64(True):
-        assert model.unconstrained_log_density(np.ones(1)) == -np.inf
+        assert model.unconstrained_log_density(-np.ones(1)) == -np.inf
 
 
 def test_pointwise_terms_with_a_weight_of_zero_are_zero():

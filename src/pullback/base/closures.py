@@ -210,7 +210,10 @@ def _function_parts(fn: types.FunctionType, is_own: bool) -> list[Any]:
         return [fn.__code__.co_filename, fn.__code__.co_firstlineno, *found]
     lookups = _lookups(fn.__code__)
     found += [fn.__globals__.get(name) for kind, name in lookups if kind == "LOAD_GLOBAL"]
-    found += [sys.modules.get(name) for kind, name in lookups if kind == "IMPORT_NAME"]
+    for name in (name for kind, name in lookups if kind == "IMPORT_NAME"):
+        relative = f"{fn.__globals__.get('__package__')}.{name}".rstrip(".")
+        # These are guesses, and __import__ leaves the snapshot incomplete.
+        found += [sys.modules.get(name), sys.modules.get(relative), __import__]
     return [fn.__code__, *found]
 
 

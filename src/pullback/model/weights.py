@@ -10,12 +10,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
-from pullback.base.jaxprs import CONTROL, Program, bind, bind_with, equations, interpret, opened
+from pullback.base.jaxprs import CONTROL, Program, bind, bind_with, interpret, opened
 from pullback.distributions.base import LOG_PROB_SCOPE
 
 # What these make of log probabilities are log probabilities still.
@@ -32,16 +31,13 @@ class _Value(NamedTuple):
     is_log_prob: bool = False
 
 
-def weighs_log_probs(program: Program, marks: Sequence[bool] = ()) -> bool:
-    """``marks`` says which of the last arguments are log probabilities."""
-    products = []
+class _Marks(NamedTuple):
+    outputs: list[bool]  # Which are log probabilities.
+    weighs: bool  # Whether any is multiplied by a weight on the way.
 
-    def step(_: int, equation: JaxprEqn, marks: list[bool]) -> Sequence[bool]:
-        products.append(_is_weighting(equation, marks) or _weighs_inside(equation, marks))
-        return [_gives_log_prob(equation, marks)] * len(equation.outvars)
 
-    interpret(program, _aligned(program, marks), step, lambda _: False)
-    return any(products)
+def weighs_log_probs(program: Program) -> bool:
+    return _program_marks(program, []).weighs
 
 
 def run_with_zero_weights(
@@ -49,14 +45,15 @@ def run_with_zero_weights(
 ) -> list[Any]:
     def step(_: int, equation: JaxprEqn, inputs: list[_Value]) -> Sequence[_Value]:
         arrays, marks = [x.array for x in inputs], [x.is_log_prob for x in inputs]
+        found = _equation_marks(equation, marks)
         if _is_weighting(equation, marks):
             outputs = [_product(equation, arrays, marks.index(True))]
-        elif _weighs_inside(equation, marks):
+        elif found.weighs:
             run = functools.partial(run_with_zero_weights, marks=marks)
             outputs = bind_with(run, equation, arrays)
         else:
             outputs = bind(equation, arrays)
-        return [_Value(x, _gives_log_prob(equation, marks)) for x in outputs]
+        return list(map(_Value, outputs, found.outputs))
 
     inputs = list(map(_Value, args, _aligned(program, marks)))
     return [x.array for x in interpret(program, inputs, step, _Value)]
@@ -72,9 +69,11 @@ def _product(equation: JaxprEqn, arrays: list[Array], i: int) -> Array:
     is_spoilt, zeros = ~jnp.isfinite(log_prob), jnp.zeros_like(log_prob)
     if equation.primitive.name == "mul":
         return multiply(jnp.where(is_spoilt & (weight == 0), zeros, log_prob), weight)
-    counts = multiply(is_spoilt.astype(zeros.dtype), (weight != 0).astype(weight.dtype))
-    finite = multiply(jnp.where(is_spoilt, zeros, log_prob), weight)
-    return jnp.where(counts > 0, jax.lax.stop_gradient(multiply(log_prob, weight)), finite)
+    signs = jnp.sign(weight)
+    count = multiply(is_spoilt.astype(zeros.dtype), abs(signs))
+    net = multiply(jnp.where(jnp.isinf(log_prob), jnp.sign(log_prob), zeros), signs)
+    spoilt = jnp.where(abs(net) == count, jnp.where(net > 0, jnp.inf, -jnp.inf), jnp.nan)
+    return jnp.where(count > 0, spoilt, multiply(jnp.where(is_spoilt, zeros, log_prob), weight))
 
 
 def _is_weighting(equation: JaxprEqn, marks: Sequence[bool]) -> bool:
@@ -84,21 +83,25 @@ def _is_weighting(equation: JaxprEqn, marks: Sequence[bool]) -> bool:
     return not (_is_ours(equation) or (isinstance(weight, Literal) and weight.val != 0))
 
 
-def _weighs_inside(equation: JaxprEqn, marks: Sequence[bool]) -> bool:
-    return any(weighs_log_probs(inner, marks) for inner in _open_programs(equation, marks))
+def _program_marks(program: Program, marks: Sequence[bool]) -> _Marks:
+    weighs = []
+
+    def step(_: int, equation: JaxprEqn, marks: list[bool]) -> Sequence[bool]:
+        found = _equation_marks(equation, marks)
+        weighs.append(found.weighs)
+        return found.outputs
+
+    return _Marks(interpret(program, _aligned(program, marks), step, lambda _: False), any(weighs))
 
 
-def _gives_log_prob(equation: JaxprEqn, marks: Sequence[bool]) -> bool:
-    is_linear = any(marks) and equation.primitive.name in _LINEAR
-    return is_linear or _is_ours(equation) or bool(_open_programs(equation, marks))
-
-
-def _open_programs(equation: JaxprEqn, marks: Sequence[bool]) -> list[Program]:
-    """Those of a user's call, branch or loop that handle log probabilities."""
-    if equation.primitive.name not in CONTROL or _is_ours(equation):
-        return []
-    inner = jaxprs_in_params(equation.params)
-    return [each for each in inner if any(marks) or any(map(_is_ours, equations(each)))]
+def _equation_marks(equation: JaxprEqn, marks: Sequence[bool]) -> _Marks:
+    name, count = equation.primitive.name, len(equation.outvars)
+    if name not in CONTROL or _is_ours(equation):
+        is_log_prob = _is_ours(equation) or (any(marks) and name in _LINEAR)
+        return _Marks([is_log_prob] * count, _is_weighting(equation, marks))
+    inner = [_program_marks(each, marks) for each in jaxprs_in_params(equation.params)]
+    results = [each.outputs for each in inner if len(each.outputs) == count]  # Not a loop's test.
+    return _Marks(list(map(any, zip(*results, strict=True))), any(each.weighs for each in inner))
 
 
 def _aligned(program: Program, marks: Sequence[bool]) -> list[bool]:
