@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
-from jax.extend.core import JaxprEqn, jaxprs_in_params, primitives
+from jax.extend.core import JaxprEqn, primitives
 
-from pullback.base.jaxprs import bind, equations, interpret
+from pullback.base.jaxprs import bind, equations, interpret, programs_in
 
 Result = TypeVar("Result")
 # By position in a program: an equation's outputs, or what is saved inside a nested ``jit``.
@@ -71,4 +71,4 @@ def _replay(program: Any, args: Sequence[Any], saved: Saved) -> list[Any]:
 
 
 def _size(equation: JaxprEqn) -> int:
-    return 1 + sum(1 for inner in jaxprs_in_params(equation.params) for _ in equations(inner))
+    return 1 + sum(1 for inner in programs_in(equation) for _ in equations(inner))

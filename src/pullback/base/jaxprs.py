@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from pullback.base.closures import package_of
 
@@ -44,11 +44,19 @@ def opened(program: Program) -> tuple[Jaxpr, Sequence[Any]]:
     return getattr(program, "jaxpr", program), getattr(program, "consts", ())
 
 
+def programs_in(equation: JaxprEqn) -> Iterator[Program]:
+    """The bodies of a call, a branch or a loop, with their constants."""
+    for option in equation.params.values():
+        for each in option if isinstance(option, tuple) else [option]:
+            if isinstance(each, Program):
+                yield each
+
+
 def equations(program: Program) -> Iterator[JaxprEqn]:
     """Every equation, with those inside calls, branches and loops."""
     for equation in opened(program)[0].eqns:
         yield equation
-        for inner in jaxprs_in_params(equation.params):
+        for inner in programs_in(equation):
             yield from equations(inner)
 
 
@@ -76,7 +84,7 @@ def authored(
     within: tuple[str, ...] = (),
 ) -> Iterator[tuple[JaxprEqn, str, tuple[str, ...]]]:
     """Each equation inside ``outer``, its author, and the names of the primitives around it."""
-    programs = jaxprs_in_params(outer.params) if isinstance(outer, JaxprEqn) else [outer]
+    programs = programs_in(outer) if isinstance(outer, JaxprEqn) else [outer]
     for program in programs:
         for equation in opened(program)[0].eqns:
             author = author_of(equation, own_packages, caller)

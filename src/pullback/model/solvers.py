@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn, jaxprs_in_params
+from jax.extend.core import JaxprEqn
 
 from pullback.base.jaxprs import (
     CONTROL,
@@ -26,6 +26,7 @@ from pullback.base.jaxprs import (
     equations,
     interpret,
     opened,
+    programs_in,
     run,
 )
 
@@ -78,7 +79,7 @@ def run_without_raising(program: Program, args: Sequence[Any] = ()) -> list[Any]
 
 def _holds_checks(equation: JaxprEqn) -> bool:
     if equation.primitive.name in CONTROL:
-        return any(map(has_error_checks, jaxprs_in_params(equation.params)))
+        return any(map(has_error_checks, programs_in(equation)))
     inner = callee(equation)  # The check has a derivative rule of its own, which can go with it.
     return inner is not None and any(map(_is_check, opened(inner)[0].eqns))
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import JaxprEqn, Literal
 
-from pullback.base.jaxprs import CONTROL, Program, bind, bind_with, interpret, opened
+from pullback.base.jaxprs import CONTROL, Program, bind, bind_with, interpret, opened, programs_in
 from pullback.distributions.base import LOG_PROB_SCOPE
 
 # What these make of log probabilities are log probabilities still.
@@ -99,7 +99,7 @@ def _equation_marks(equation: JaxprEqn, marks: Sequence[bool]) -> _Marks:
     if name not in CONTROL or _is_ours(equation):
         is_log_prob = _is_ours(equation) or (any(marks) and name in _LINEAR)
         return _Marks([is_log_prob] * count, _is_weighting(equation, marks))
-    inner = [_program_marks(each, marks) for each in jaxprs_in_params(equation.params)]
+    inner = [_program_marks(each, marks) for each in programs_in(equation)]
     results = [each.outputs for each in inner if len(each.outputs) == count]  # Not a loop's test.
     return _Marks(list(map(any, zip(*results, strict=True))), any(each.weighs for each in inner))
 
