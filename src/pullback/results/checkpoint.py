@@ -108,12 +108,13 @@ class CheckpointFile:
             row = self._db.execute("SELECT fit FROM state").fetchone()
         return row and storage.read(io.BytesIO(row[0]), self.label)
 
-    def _blocks(self, state: Fit) -> Iterator[Fit]:
+    def blocks(self, state: Fit) -> Iterator[tuple[int, Fit]]:
+        """The index of each block's first draw, and the block."""
         first = 0
         with self.explaining():
             for (blob,) in self._db.execute("SELECT fit FROM draws ORDER BY first"):
                 block = storage.read(io.BytesIO(blob), self.label)
-                yield block
+                yield first, block
                 first += block.stats["lp"].shape[1]
         if first != state.continuation["done"]:
             raise ValueError(f"{self.label} is damaged: some of its draws are missing.")
@@ -125,7 +126,7 @@ class CheckpointFile:
                 f"{self.label} has no draws yet, since its run stopped in warm-up. Repeat the "
                 "call that wrote it."
             )
-        blocks = list(self._blocks(state))
+        blocks = [block for _, block in self.blocks(state)]
         return dataclasses.replace(
             state,
             draws={k: np.concatenate([b.draws[k] for b in blocks], axis=1) for k in state.draws},

@@ -75,12 +75,16 @@ def run_with_checkpoint(
     if state:
         planned = int(state.continuation["planned"])
         continuation.restore(run.warmup, run.recording, state, planned)
-        stored = file.fit()
-        _refuse(file, continuation.difference(run.chains, stored))
         if not state.is_incomplete:
+            stored = file.fit()
+            _refuse(file, continuation.difference(run.chains, stored))
             return stored
-        run.recording.put(0, stored)
-        del stored
+        for first, block in file.blocks(state):
+            run.recording.put(first, block)
+        so_far = run.recording.fit(state.tuning, state.seed)
+        stored = dataclasses.replace(state, draws=so_far.draws, stats=so_far.stats)
+        _refuse(file, continuation.difference(run.chains, stored))
+        del so_far, stored  # They would keep the arrays that until_ess outgrows.
         writer.saved = run.recording.start, run.recording.progress.done
     else:
         run.chains.journal = writer
