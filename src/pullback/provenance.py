@@ -66,10 +66,10 @@ class Record(NamedTuple):
         return next((f"the code of {name!r} is not the same" for name in changed), None)
 
 
-def stamp(model: Model) -> dict[str, np.ndarray]:
+def stamp(model: Model, record: Record) -> dict[str, np.ndarray]:
     """What a fit stores of its model, in ``continuation``."""
-    record = json.dumps(Record.of(model)._asdict())
-    return {"model": np.asarray(record), "data": np.asarray(data_digest(model))}
+    text = json.dumps(record._asdict())
+    return {"model": np.asarray(text), "data": np.asarray(data_digest(model))}
 
 
 def data_digest(model: Model) -> str:
@@ -96,7 +96,9 @@ def density_difference(
             return None
         known = known or then.code_difference(now)
     agrees = _densities_agree(model, fit)
-    return known if agrees is None else None if agrees else known or "its log density differs"
+    if agrees is None:
+        return known
+    return None if agrees else known or "its log density differs"
 
 
 def output_difference(model: Model, fit: Fit) -> str | None:
@@ -154,9 +156,8 @@ def _densities_agree(model: Model, fit: Fit) -> bool | None:
                 has_all &= moved(i, lambda x, every: x + 1e-6 * (every.mean(0) - x)) is not None
                 continue
             beside = moved(i, lambda x, _: np.nextafter(x, 0))
-            if (
-                beside is not None and not abs(here - beside) > slack / 4
-            ):  # Else it has lost digits.
+            # A draw whose last digit matters has lost the density that was stored.
+            if beside is not None and not abs(here - beside) > slack / 4:
                 gaps.append(here - lp)
     if not (np.isfinite(gaps).all() and np.ptp(gaps or [0.0]) < slack):
         return False

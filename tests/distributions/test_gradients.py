@@ -10,6 +10,7 @@ import pullback as pb
 from pullback.distributions.base import LOG_PROB_SCOPE
 from pullback.distributions.domains import FINITE, POSITIVE, parameter, vector_of
 from tests.compiling import quick_jit
+from tests.distributions.test_edges import Gumbel
 
 INF, NAN = np.inf, np.nan
 LOCS, WEIGHTS = np.arange(3.0), np.array([0, 0.5, 0.5])
@@ -296,15 +297,6 @@ def test_tails_need_not_accept_a_batch_of_parameters(x64):
     assert dist.cdf(Y[:0]).shape == (0,)
     censored = jax.grad(lambda rates: Piecewise(rates).censor(upper=2.5).log_prob(Y).sum())
     np.testing.assert_allclose(quick_jit(censored)(RATES), [1, 0.5, 0] - EXPOSURES.sum(axis=0))
-
-
-class Gumbel(pb.Univariate):
-    loc: float = parameter(FINITE)
-    scale: float = parameter(POSITIVE)
-
-    def _log_density(self, point):
-        z = (point.x - self.loc) / self.scale
-        return -z - jnp.exp(-z) - jnp.log(self.scale)
 
 
 @pytest.mark.parametrize("offsets", [0, [0, 5000], [[0], [5000]], [[0, 5000], [9000, 0]]])

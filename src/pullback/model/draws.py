@@ -13,7 +13,7 @@ from jax import Array
 from pullback.base.batches import map_program
 from pullback.base.closures import Snapshot, traced_as
 from pullback.base.fingerprints import Fingerprint, fingerprint
-from pullback.model.data import unpack
+from pullback.model.data import entries, unpack
 from pullback.model.indices import IndexCheck
 
 
@@ -40,9 +40,7 @@ class DrawFunction:
         with traced_as(reach):
             trace = jax.make_jaxpr(lambda packed, row: fn(unpack(packed), row), return_shape=True)
             self._program, self.shapes = trace(packed_data, self._first)
-        self._paths = [
-            jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(packed_data)
-        ]
+        self._paths = list(entries(packed_data))
         self._fingerprint = found = self._marked(None)
         avals = tuple(self._program.in_avals)
         self._key = found.outputs, found.effects, avals, reach if found.is_opaque else None

@@ -110,16 +110,17 @@ def _sample_together(
     diagnostics = _diagnose_each(recording.draws, settings.superchains)
 
     def fit_of(i: int) -> Fit | None:
-        fit = recording.fit(warmup.tuning(i), members[i][1].seed, i)
-        fit.continuation.update(provenance.stamp(members[i][0]))
+        member, own = members[i]
+        fit = recording.fit(warmup.tuning(i), own.seed, i)
+        fit.continuation.update(provenance.stamp(member, provenance.Record.of(member)))
         vars(fit)["diagnostics"] = diagnostics[i]
         # Too few draws is the caller's choice, and no reason to try again.
         kinds = {problem.kind for problem in fit.problems} - {"low_ess", "non_finite"}
         unseen = unseen_problems(fit, model, level[i], spread.of(i))
         unseen += recording.derived_problems
         metric = chains.metric
-        is_fine = may_feel_rounding(members[i][0], metric.centre[i], metric.scale[i])
-        return None if kinds or unseen or is_fine or slowness(fit) > TOO_SLOW else fit
+        is_rounded = may_feel_rounding(member, metric.centre[i], metric.scale[i])
+        return None if kinds or unseen or is_rounded or slowness(fit) > TOO_SLOW else fit
 
     return [fit_of(i) for i in range(len(members))]
 

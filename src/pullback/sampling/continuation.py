@@ -97,7 +97,7 @@ def difference(chains: Chains, fit: Fit) -> str | None:
     """How the model of restored chains differs from that of ``fit``."""
     target, stored = chains.target, fit.continuation
     record = provenance.Record.in_fit(fit)
-    if record and (known := record.code_difference(provenance.Record.of(target.model), fit.draws)):
+    if record and (known := record.code_difference(target.record, fit.draws)):
         return known
     # The code of a callback, or under other software, can be judged only by what it gives.
     # Another machine rounds differently. A change smaller than this moves no estimate.

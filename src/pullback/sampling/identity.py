@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from pullback.base.digests import digest
-from pullback.provenance import Record
 from pullback.results import Fit
 from pullback.sampling import continuation
 from pullback.sampling.run import Run
@@ -19,7 +18,7 @@ from pullback.sampling.run import Run
 def describe(run: Run, earlier: Fit | None) -> dict[str, Any]:
     """A run that has found its starts, in JSON's types."""
     model, settings = run.chains.target.model, run.settings
-    record = Record.of(model)
+    record = run.chains.target.record
     description = {
         "settings": dataclasses.asdict(settings) | {"dtype": settings.dtype.name},
         "parameters": continuation.layout(model),

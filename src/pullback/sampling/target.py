@@ -94,8 +94,12 @@ class Target:
                 self._own[i] = np.stack([jax.tree.leaves(each)[i] for each in datasets])
 
     @functools.cached_property
+    def record(self) -> provenance.Record:
+        return provenance.Record.of(self.model)
+
+    @functools.cached_property
     def stamp(self) -> dict[str, np.ndarray]:
-        return provenance.stamp(self.model)
+        return provenance.stamp(self.model, self.record)
 
     @functools.cached_property
     def _data(self) -> list[tuple[Any, Any]]:
