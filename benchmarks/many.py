@@ -15,7 +15,7 @@ import numpy as np
 
 import pullback as pb
 from benchmarks import scoring
-from pullback.base.threads import core_count
+from pullback.base.resources import core_count
 from tests.worked_examples import commensurate
 
 CHAINS, DRAWS, WARMUP = 4, 1000, 1000

@@ -14,16 +14,10 @@ from typing import Any, TypeVar
 import threadpoolctl
 
 from pullback.base.precision import with_current_settings
+from pullback.base.resources import core_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def core_count() -> int:
-    """The cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 @functools.cache
