@@ -22,6 +22,9 @@ from pullback.results.diagnostics import (
 from pullback.results.elements import Elements
 
 _BFMI_LIMIT = 0.3
+# Chains with this true E-BFMI or more are reported only at the rate of false alarms.
+_HEALTHY_BFMI = 0.5
+_MAX_SATURATED_SHARE = 0.1
 # The chance that a healthy run fails a test, shared among all of its elements.
 _FALSE_ALARM = 1e-3
 # An R-hat that is reported however short the chains are, and however many the elements.
@@ -72,6 +75,7 @@ class Examination:
             self._disagreement,
             self._low_ess,
             self._low_energy_mixing,
+            self._saturated_trajectories,
         )
         with np.errstate(all="ignore"):
             return [problem for check in checks for problem in check()]
@@ -147,12 +151,11 @@ class Examination:
             frozen &= np.ptp(self.stats["lp"], axis=1) == 0
         # Among many short chains, a few reject every proposal by chance.
         if frozen.any() and (self.elements.draws >= LONG_ENOUGH or frozen.mean() > 0.2):
-            which = ", ".join(map(str, np.flatnonzero(frozen)[:8]))
             varying = moves.any(axis=0) | frozen.all()
             yield self._problem(
                 "frozen",
                 np.flatnonzero(is_parameter)[varying],
-                f"{frozen.sum()} of {len(frozen)} chains ({which}) are frozen: they never moved "
+                f"{_listed_chains(frozen)} are frozen: they never moved "
                 "in {}. Check the density and its gradient where they stopped, or pass init.",
             )
 
@@ -168,8 +171,9 @@ class Examination:
             leading,
             f"{diverging.sum()} of {diverging.size} draws met a divergence or a NaN density, so "
             "part of the posterior may be missing. They follow {} most closely, at "
-            f"{side} values (near {typical:.3g}). Declare hierarchical priors and hard bounds in "
-            "params rather than in log_density, or use a tighter prior there.",
+            f"{side} values (near {typical:.3g}). If a hierarchical prior or a hard bound is "
+            "written in log_density, declare it in params. Otherwise use a tighter prior there, "
+            "or reparameterise.",
         )
 
     def _chance_r_hat(self) -> np.ndarray:
@@ -247,15 +251,64 @@ class Examination:
         if "energy" not in self.stats or self.elements.draws < LONG_ENOUGH:
             return
         energy = self.stats["energy"].astype(float)
-        bfmi = np.mean(np.diff(energy) ** 2) / energy.var(axis=1).mean()
-        if bfmi < _BFMI_LIMIT:
+        bfmi = np.mean(np.diff(energy) ** 2, axis=1) / energy.var(axis=1)
+        if seen := low_energy_mixing(bfmi, self.elements.draws):
             yield self._problem(
                 "energy",
                 self._most_associated(energy)[0],
-                f"The energy changes too slowly (E-BFMI {bfmi:.2f}, under {_BFMI_LIMIT}), so the "
-                "tails may be unexplored. It follows {} most closely. Declare the priors that "
-                "depend on them in params, or give them lighter tails.",
+                f"{seen} It follows {{}} most closely. If a prior that depends on them is written "
+                "in log_density, declare it in params. Otherwise give them lighter tails, or "
+                "reparameterise.",
             )
+
+    def _saturated_trajectories(self) -> Iterator[Problem]:
+        saturated = self.stats.get("reached_max_treedepth")
+        if saturated is not None and saturated.mean() > _MAX_SATURATED_SHARE:
+            yield self._problem(
+                "max_steps",
+                np.flatnonzero(self._is_parameter()),
+                f"The trajectories of {saturated.sum()} of {saturated.size} draws were cut short "
+                "at the limit of about 1,000 steps, so the widest directions of {} may be "
+                "unexplored. Run more warmup, centre and rescale the covariates, or use tighter "
+                "priors where the data say little.",
+            )
+
+
+def low_energy_mixing(bfmi: np.ndarray, transitions: int) -> str | None:
+    """A sentence that names the chains whose E-BFMI (Betancourt 2016) is too low, if any is.
+
+    ``bfmi`` has a value for each chain, estimated from ``transitions`` energies. NaN is ignored.
+    """
+    bfmi = np.asarray(bfmi, float)
+    known = bfmi[~np.isnan(bfmi)]
+    if transitions < LONG_ENOUGH or not known.size:
+        return None
+    # Chains have about the same mean squared jump, so pooling variances gives the harmonic mean.
+    with np.errstate(divide="ignore"):
+        pooled = 1 / np.mean(1 / known)
+    low = bfmi < _BFMI_LIMIT
+    if pooled >= _BFMI_LIMIT:
+        low &= bfmi < _chance_bfmi(known.size, transitions)
+    if not low.any():
+        return None
+    return (
+        f"The energy changes too slowly in {_listed_chains(low)}, with E-BFMI down to "
+        f"{known.min():.2f} (under {_BFMI_LIMIT}), so the tails may be unexplored."
+    )
+
+
+def _chance_bfmi(chains: int, transitions: int) -> float:
+    """The E-BFMI that the lowest of so many healthy chains falls under only by chance."""
+    # E-BFMI is 2 (1 - r) for a lag-1 autocorrelation r, whose variance is about (1 - r^2) / n.
+    # Energies are skewed, like a gamma variable, which widens that by up to about a quarter.
+    log_sd = 1.25 * math.sqrt((4 / _HEALTHY_BFMI - 1) / transitions)
+    return _HEALTHY_BFMI * math.exp(log_sd * special.ndtri(_FALSE_ALARM / chains))
+
+
+def _listed_chains(selected: np.ndarray) -> str:
+    indices = np.flatnonzero(selected)
+    which = ", ".join(map(str, indices[:8])) + ", ..." * (len(indices) > 8)
+    return f"{len(indices)} of {len(selected)} chains ({which})"
 
 
 def _worst_first(badness: np.ndarray, selected: np.ndarray) -> list[int]:
