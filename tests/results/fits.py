@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 from scipy import signal
 
@@ -20,3 +22,14 @@ def fit_of(draws, superchains=None, **stats):
     }
     tuning = Tuning("hmc", 0, 1.0, 1.0, 1, "diagonal", (), ())
     return Fit(draws, healthy | stats, tuple(draws), 0, 0, tuning, superchains)
+
+
+def assert_same(found, expected):
+    for field in dataclasses.fields(expected):
+        ours, theirs = getattr(found, field.name), getattr(expected, field.name)
+        if isinstance(theirs, dict):
+            assert list(ours) == list(theirs)
+            for name in theirs:
+                np.testing.assert_array_equal(ours[name], theirs[name], strict=True)
+        else:
+            assert ours == theirs

@@ -15,7 +15,7 @@ from hypothesis.extra import numpy as arrays
 
 import pullback as pb
 from pullback.results import Tuning, storage
-from tests.results.fits import autoregressive, fit_of
+from tests.results.fits import assert_same, autoregressive, fit_of
 
 FIT = dataclasses.replace(
     fit_of({"mu": autoregressive(0, (2, 400)), "big": autoregressive(3, (2, 400, 2))}),
@@ -34,17 +34,6 @@ def as_bytes(fit):
 
 def read(content):
     return storage.read(io.BytesIO(content))
-
-
-def assert_same(found, expected):
-    for field in dataclasses.fields(expected):
-        ours, theirs = getattr(found, field.name), getattr(expected, field.name)
-        if isinstance(theirs, dict):
-            assert list(ours) == list(theirs)
-            for name in theirs:
-                np.testing.assert_array_equal(ours[name], theirs[name], strict=True)
-        else:
-            assert ours == theirs
 
 
 def test_every_field_comes_back_from_exactly_the_path_given(tmp_path):
@@ -91,6 +80,7 @@ def test_numpy_alone_reads_the_draws_and_the_problems(tmp_path):
     with np.load(tmp_path / "fit") as archive:
         header = json.loads(archive["pullback.json"])
         np.testing.assert_array_equal(archive[header["arrays"]["draws"]["big"]], FIT.draws["big"])
+    assert header["version"] == 2
     assert [p["message"] for p in header["problems"]] == list(map(str, FIT.problems))
 
 
@@ -161,8 +151,8 @@ def with_entry(name, content):
 
 
 def test_a_newer_version_asks_for_an_upgrade():
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade pullback"):
-        read(with_entry("pullback.json", '{"version": 2}'))
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade pullback"):
+        read(with_entry("pullback.json", '{"version": 3}'))
 
 
 def test_an_array_of_objects_is_not_unpickled():

@@ -18,7 +18,7 @@ import numpy as np
 from pullback.results.fit import Fit, Tuning
 from pullback.results.problems import Problem
 
-VERSION = 1
+VERSION = 2
 _HEADER = "pullback.json"
 _ZIP_START = b"PK\x03\x04"
 _FOREIGN = "is not a pullback fit. pb.load reads the files that fit.save writes."
@@ -33,17 +33,36 @@ def write(fit: Fit, file: IO[bytes], problems: Sequence[Problem] | None = None) 
     """``problems`` is for other programs to read: a `Fit` finds them again from its fields."""
     fields = {field.name: getattr(fit, field.name) for field in dataclasses.fields(fit)}
     groups = {group: arrays for group, arrays in fields.items() if isinstance(arrays, Mapping)}
+    header = {
+        "fit": {name: value for name, value in fields.items() if name not in groups},
+        "problems": problems,
+    }
+    _write_archive(file, header, groups, prefix="fit.")
+
+
+def write_warmup(arrays: Mapping[str, np.ndarray], file: IO[bytes]) -> None:
+    _write_archive(file, {}, {"warmup": arrays}, prefix="")
+
+
+def read_warmup(file: IO[bytes], label: str) -> dict[str, np.ndarray]:
+    with reporting_damage(label), zipfile.ZipFile(file) as archive:
+        entries = json.loads(archive.read(_HEADER))["arrays"]["warmup"]
+        return {name: _read_array(archive, entry) for name, entry in entries.items()}
+
+
+def _write_archive(
+    file: IO[bytes],
+    fields: Mapping[str, Any],
+    groups: Mapping[str, Mapping[str, np.ndarray]],
+    *,
+    prefix: str,
+) -> None:
     # Entries are numbered, since a name may hold characters that an archive cannot.
     entries = {
         group: {name: f"{group}/{i}.npy" for i, name in enumerate(arrays)}
         for group, arrays in groups.items()
     }
-    header = {
-        "version": VERSION,
-        "arrays": entries,
-        "fit": {name: value for name, value in fields.items() if name not in groups},
-        "problems": problems,
-    }
+    header = {"version": VERSION, "arrays": entries, **fields}
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, indent=1, default=_plain))
         for group, arrays in groups.items():
@@ -51,7 +70,7 @@ def write(fit: Fit, file: IO[bytes], problems: Sequence[Problem] | None = None) 
                 array = np.asarray(value)
                 if array.dtype.kind in "OV":
                     raise TypeError(
-                        f"fit.{group}[{name!r}] has dtype {array.dtype}, which NumPy's format "
+                        f"{prefix}{group}[{name!r}] has dtype {array.dtype}, which NumPy's format "
                         "does not hold. Convert it to float32 or float64."
                     )
                 with archive.open(entries[group][name], "w", force_zip64=True) as entry:
