@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 import pullback as pb
-from benchmarks import scoring
 from benchmarks.models import MODELS
 from benchmarks.posteriordb import load_data, load_reference
+from tests import scoring
 
 
 def measure(folder: Path, name: str, seeds: int) -> str:

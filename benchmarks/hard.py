@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 import pullback as pb
-from benchmarks import scoring
-from benchmarks.hard_targets import DEFEATING, SOLVABLE, HardTarget
 from benchmarks.models import MODELS
 from benchmarks.posteriordb import REFERENCES, load_data, load_reference
+from tests import scoring
+from tests.hard_targets import DEFEATING, SOLVABLE, HardTarget
 
 
 def load(folder: Path, name: str) -> HardTarget:

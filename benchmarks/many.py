@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import pullback as pb
-from benchmarks import scoring
 from pullback.base.resources import core_count
+from tests import scoring
 from tests.worked_examples import commensurate
 
 CHAINS, DRAWS, WARMUP = 4, 1000, 1000

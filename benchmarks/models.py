@@ -5,18 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import pullback as pb
-
-
-def eight_schools(data):
-    return pb.Model(
-        {
-            "mu": pb.Normal(0, 5),
-            "tau": pb.HalfCauchy(5),
-            "theta": lambda mu, tau, data: pb.Normal(mu, tau).expand(data["J"]),
-        },
-        lambda theta, data: pb.Normal(theta, data["sigma"]).log_prob(data["y"]).sum(),
-        data=data,
-    )
+from tests.hard_targets import eight_schools_model as eight_schools
 
 
 def arK(data):
@@ -188,10 +177,9 @@ def irt_2pl(data):
     )
 
 
-MODELS = {
+MODELS = {"eight_schools": eight_schools} | {
     build.__name__: build
     for build in (
-        eight_schools,
         arK,
         kidiq,
         diamonds,

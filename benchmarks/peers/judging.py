@@ -1,10 +1,10 @@
-"""The rule of `benchmarks.scoring`, for many parameters and for many short chains."""
+"""The rule of `tests.scoring`, for many parameters and for many short chains."""
 
 import numpy as np
 from scipy import stats
 
-from benchmarks import scoring
 from benchmarks.peers import screen
+from tests import scoring
 
 # How often a right sampler may fail by chance, whatever the number of parameters.
 _FALSE_ALARMS = 0.001

@@ -3,7 +3,7 @@ import warnings
 import numpy as np
 
 import pullback as pb
-from benchmarks import scoring
+from tests import scoring
 
 
 def error(draws, mean, sd):

@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 import pullback as pb
-from benchmarks import hard_targets, scoring
 from pullback.sampling import hierarchy
+from tests import hard_targets, scoring
 from tests.sampling.assertions import assert_moments, sample_with_problems
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from scipy import special, stats
 
 import pullback as pb
-from benchmarks import models
-from benchmarks.scoring import Moments, error
+from tests.scoring import Moments, error
 
 
 class HardTarget(NamedTuple):
@@ -29,6 +28,18 @@ def _mix(log_weights: np.ndarray, means: np.ndarray, variances=0.0) -> Moments:
     return Moments(mean, np.sqrt(weights @ (variances + (means - mean) ** 2)))
 
 
+def eight_schools_model(data: dict) -> pb.Model:
+    return pb.Model(
+        {
+            "mu": pb.Normal(0, 5),
+            "tau": pb.HalfCauchy(5),
+            "theta": lambda mu, tau, data: pb.Normal(mu, tau).expand(data["J"]),
+        },
+        lambda theta, data: pb.Normal(theta, data["sigma"]).log_prob(data["y"]).sum(),
+        data=data,
+    )
+
+
 def eight_schools(shrink: float = 1.0) -> HardTarget:
     """Rubin's (1981) figures, centred. Given tau the posterior is normal."""
     y = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
@@ -44,7 +55,7 @@ def eight_schools(shrink: float = 1.0) -> HardTarget:
     theta_mean = pooling * mu_mean[:, None] + (1 - pooling) * y
     theta_variance = pooling * tau2 + pooling**2 * mu_variance[:, None]
     return HardTarget(
-        models.eight_schools({"J": 8, "y": y, "sigma": sigma}),
+        eight_schools_model({"J": 8, "y": y, "sigma": sigma}),
         _against(
             mu=(lambda d: d["mu"], _mix(log_weights, mu_mean, mu_variance)),
             tau=(lambda d: np.log(d["tau"]), _mix(log_weights, log_tau)),
