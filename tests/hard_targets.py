@@ -17,11 +17,12 @@ class HardTarget(NamedTuple):
     init: list | None = None
 
 
-def _against(**references: tuple[Callable, Moments]) -> Callable[[dict], float]:
-    return lambda draws: max(error(read(draws), exact) for read, exact in references.values())
+def against(**references: tuple[Callable, Moments]) -> Callable[[dict], float]:
+    """The worst error over pairs of a quantity and its moments; NaN if any is NaN."""
+    return lambda draws: np.max([error(read(draws), exact) for read, exact in references.values()])
 
 
-def _mix(log_weights: np.ndarray, means: np.ndarray, variances=0.0) -> Moments:
+def mix(log_weights: np.ndarray, means: np.ndarray, variances=0.0) -> Moments:
     """Moments of a mixture over a grid, which is on the first axis."""
     weights = special.softmax(log_weights)
     mean = weights @ means
@@ -56,16 +57,16 @@ def eight_schools(shrink: float = 1.0) -> HardTarget:
     theta_variance = pooling * tau2 + pooling**2 * mu_variance[:, None]
     return HardTarget(
         eight_schools_model({"J": 8, "y": y, "sigma": sigma}),
-        _against(
-            mu=(lambda d: d["mu"], _mix(log_weights, mu_mean, mu_variance)),
-            tau=(lambda d: np.log(d["tau"]), _mix(log_weights, log_tau)),
-            theta=(lambda d: d["theta"], _mix(log_weights, theta_mean, theta_variance)),
+        against(
+            mu=(lambda d: d["mu"], mix(log_weights, mu_mean, mu_variance)),
+            tau=(lambda d: np.log(d["tau"]), mix(log_weights, log_tau)),
+            theta=(lambda d: d["theta"], mix(log_weights, theta_mean, theta_variance)),
         ),
     )
 
 
 # x is heavy-tailed, so it is compared as log |x| = v / 2 + log |standard normal|.
-_FUNNEL_ERROR = _against(
+_FUNNEL_ERROR = against(
     v=(lambda d: d["v"], Moments(0, 3)),
     x=(
         lambda d: np.log(abs(d["x"])),
@@ -99,12 +100,12 @@ def vague_commensurate() -> HardTarget:
             + pb.Normal(theta_c, 0.5**0.5).log_prob(12.4)
         ),
     )
-    theta_h = _mix(log_weights, h_mean + h_variance * gap, h_variance * (1 - h_variance / spread))
-    theta_c = _mix(log_weights, 12.4 - 0.5 * gap, 0.5 * (1 - 0.5 / spread))
+    theta_h = mix(log_weights, h_mean + h_variance * gap, h_variance * (1 - h_variance / spread))
+    theta_c = mix(log_weights, 12.4 - 0.5 * gap, 0.5 * (1 - 0.5 / spread))
     return HardTarget(
         model,
-        _against(
-            log_tau=(lambda d: np.log(d["tau"]), _mix(log_weights, log_tau)),
+        against(
+            log_tau=(lambda d: np.log(d["tau"]), mix(log_weights, log_tau)),
             theta_h=(lambda d: d["theta_h"], theta_h),
             theta_c=(lambda d: d["theta_c"], theta_c),
         ),
@@ -134,12 +135,12 @@ def spondylitis() -> HardTarget:
         },
         lambda logit: pb.Binomial(patients, logits=logit).log_prob(events).sum(),
     )
-    new = _mix(log_weights, p @ weights, p**2 @ weights - (p @ weights) ** 2)
+    new = mix(log_weights, p @ weights, p**2 @ weights - (p @ weights) ** 2)
     return HardTarget(
         model,
-        _against(
-            mu=(lambda d: d["mu"], _mix(log_weights, mu)),
-            s=(lambda d: d["s"], _mix(log_weights, s)),
+        against(
+            mu=(lambda d: d["mu"], mix(log_weights, mu)),
+            s=(lambda d: d["s"], mix(log_weights, s)),
             new=(lambda d: special.expit(d["new"]), new),
         ),
     )
@@ -159,19 +160,19 @@ def banana() -> HardTarget:
     )
     return HardTarget(
         model,
-        _against(x=(lambda d: d["x"], Moments(0, 1)), y=(lambda d: d["y"], Moments(1, 2.01**0.5))),
+        against(x=(lambda d: d["x"], Moments(0, 1)), y=(lambda d: d["y"], Moments(1, 2.01**0.5))),
     )
 
 
 def cauchy_tails() -> HardTarget:
     log_size = (lambda d: np.log(abs(d["x"])), Moments(0, np.pi / 2))
-    return HardTarget(pb.Model({"x": pb.Cauchy(0, 1).expand(3)}), _against(x=log_size))
+    return HardTarget(pb.Model({"x": pb.Cauchy(0, 1).expand(3)}), against(x=log_size))
 
 
 def two_modes() -> HardTarget:
     model = pb.Model({"x": pb.Mixture([0.5, 0.5], pb.Normal([-8, 8], 1))})
     starts = [{"x": x} for x in (-8, -8, 8, 8)]
-    return HardTarget(model, _against(x=(lambda d: d["x"], Moments(0, 65**0.5))), starts)
+    return HardTarget(model, against(x=(lambda d: d["x"], Moments(0, 65**0.5))), starts)
 
 
 # These must come out right, with no problems.
