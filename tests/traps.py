@@ -304,7 +304,7 @@ def absorption() -> HardTarget:
 
 def exponential_group_sd() -> HardTarget:
     """Healthy, though log tau has a narrow bulk and a long left tail: every moment exists."""
-    y = _normal_scores(30, 1.5)
+    y = _normal_scores(50, 1.3)
     model = pb.Model(
         {"tau": pb.Exponential(rate=1), "x": lambda tau: pb.Normal(0, tau).expand(len(y))},
         lambda x: pb.Normal(x, 1).log_prob(y).sum(),
