@@ -13,8 +13,11 @@ import numpy as np
 import pullback as pb
 from benchmarks.models import MODELS
 from benchmarks.posteriordb import REFERENCES, load_data, load_reference
-from tests import scoring
-from tests.hard_targets import DEFEATING, SOLVABLE, HardTarget
+from tests import hard_targets, scoring, traps
+from tests.hard_targets import HardTarget
+
+SOLVABLE = hard_targets.SOLVABLE | traps.SOLVABLE
+DEFEATING = hard_targets.DEFEATING | traps.DEFEATING
 
 
 def load(folder: Path, name: str) -> HardTarget:
@@ -31,9 +34,12 @@ def study(name: str, target: HardTarget, seeds: range) -> str:
     flagged = np.array([bool(fit.problems) for fit in fits])
     kinds = sorted({problem.kind for fit in fits for problem in fit.problems})
     gradients = np.median([fit.num_gradients for fit in fits])
+    ess = [scoring.least_ess({key: fit.draws[key] for key in fit.parameters}) for fit in fits]
+    per_ess = np.median(np.divide([fit.num_gradients for fit in fits], ess))
     return (
         f"| {name} | {errors.max():.1f} | {wrong.sum()} | {flagged.sum()} | "
-        f"{(wrong & ~flagged).sum()} | {gradients:,.0f} | {', '.join(kinds)} |"
+        f"{(wrong & ~flagged).sum()} | {gradients:,.0f} | {per_ess:,.1f} | "
+        f"{', '.join(kinds)} |"
     )
 
 
@@ -69,9 +75,9 @@ def main() -> None:
     warnings.simplefilter("ignore", pb.SamplingWarning)  # Counted in the table.
     print(
         "| Target | Worst error (standard errors) | Wrong | With problems | Silently wrong "
-        "| Median gradients | Problems |"
+        "| Median gradients | Median gradients per ESS | Problems |"
     )
-    print("| --- " * 7 + "|")
+    print("| --- " * 8 + "|")
     seeds = range(args.first_seed, args.first_seed + args.seeds)
     for name in args.targets:
         print(study(name, load(args.posteriordb, name), seeds), flush=True)
