@@ -80,11 +80,11 @@ def _log_scale_posterior(prior, y: np.ndarray) -> np.ndarray:
     return prior.logpdf(tau) + _LOG_SCALES + marginal
 
 
-def _hierarchy_error(prior, y: np.ndarray):
+def _hierarchy_error(prior, y: np.ndarray, transform):
     log_weights = _log_scale_posterior(prior, y)
     gain = special.expit(2 * _LOG_SCALES)[:, None]
     return against(
-        log_tau=(lambda d: np.log(d["tau"]), mix(log_weights, _LOG_SCALES)),
+        tau=(lambda d: transform(d["tau"]), mix(log_weights, transform(np.exp(_LOG_SCALES)))),
         x=(lambda d: d["x"], mix(log_weights, gain * y, gain)),
     )
 
@@ -96,7 +96,7 @@ def hidden_scale() -> HardTarget:
         return (pb.Normal(0, tau).log_prob(x) + pb.Normal(x, 1).log_prob(_HIDDEN_SCALE_Y)).sum()
 
     model = pb.Model({"tau": pb.HalfNormal(2), "x": pb.real(10)}, log_density)
-    return HardTarget(model, _hierarchy_error(stats.halfnorm(scale=2), _HIDDEN_SCALE_Y))
+    return HardTarget(model, _hierarchy_error(stats.halfnorm(scale=2), _HIDDEN_SCALE_Y, np.log))
 
 
 def hidden_scale_quantile(p):
@@ -309,7 +309,8 @@ def exponential_group_sd() -> HardTarget:
         {"tau": pb.Exponential(rate=1), "x": lambda tau: pb.Normal(0, tau).expand(len(y))},
         lambda x: pb.Normal(x, 1).log_prob(y).sum(),
     )
-    return HardTarget(model, _hierarchy_error(stats.expon(), y))
+    # The sd of log tau rests on a few rare draws, so tau itself is compared.
+    return HardTarget(model, _hierarchy_error(stats.expon(), y, lambda tau: tau))
 
 
 def student_vector() -> HardTarget:
