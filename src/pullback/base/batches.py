@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from pullback.base.jaxprs import Program, rows_per_call, run
@@ -63,3 +64,26 @@ def map_program(
 
     in_parallel(fill, range(0, count, size))
     return outputs
+
+
+def map_rows(fn: Callable[[Any], Any], rows: Any, count: jax.Array, lanes: int) -> Any:
+    """In a trace, ``fn`` of at least the first ``count`` rows, ``lanes`` at a time. The rest are 0."""
+    size = len(jax.tree.leaves(rows)[0])
+    lanes = min(lanes, size)
+    batched = jax.jit(jax.vmap(fn) if lanes > 1 else fn)  # So that it is traced once.
+
+    def read(i: Any) -> Any:
+        take = jax.lax.dynamic_slice_in_dim
+        part = jax.tree.map(lambda x: take(x, i * lanes, lanes), rows)
+        return part if lanes > 1 else jax.tree.map(lambda x: x[0], part)
+
+    def step(i: jax.Array, outputs: Any) -> Any:
+        def write(whole: jax.Array, part: jax.Array) -> jax.Array:
+            part = part.reshape(lanes, *whole.shape[1:])
+            return jax.lax.dynamic_update_slice_in_dim(whole, part, i * lanes, 0)
+
+        return jax.tree.map(write, outputs, batched(read(i)))
+
+    shapes = batched.eval_shape(read(0))
+    blank = jax.tree.map(lambda x: jnp.zeros((size, *x.shape[lanes > 1 :]), x.dtype), shapes)
+    return jax.lax.fori_loop(jnp.zeros_like(count), (count + lanes - 1) // lanes, step, blank)

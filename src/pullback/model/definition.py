@@ -16,6 +16,7 @@ from pullback.base.arrays import as_float
 from pullback.base.closures import Snapshot, traced_as, unpinned
 from pullback.bijectors import Bijector
 from pullback.distributions import Distribution
+from pullback.distributions.base import Pullback
 from pullback.model.functions import UserFunction
 from pullback.model.observed import pointwise
 
@@ -24,6 +25,13 @@ Declaration: TypeAlias = Distribution | Bijector
 
 def bijector_of(declaration: Declaration) -> Bijector:
     return declaration.bijector if isinstance(declaration, Distribution) else declaration
+
+
+def pull_back(declaration: Declaration, u: Array) -> Pullback:
+    if isinstance(declaration, Distribution):
+        return declaration.pull_back(u)
+    x, log_det = declaration.forward_and_log_det(u)
+    return Pullback(x, 0.0, log_det)  # type: ignore[arg-type]
 
 
 class Evaluation(NamedTuple):
@@ -113,19 +121,26 @@ class Definition:
 
     def evaluate(self, data: Any, part: Callable[[str, Declaration], Array]) -> Evaluation:
         """``part`` gives each parameter's unconstrained value."""
+        priors = self.evaluate_priors(data, lambda name, prior: pull_back(prior, part(name, prior)))
+        return self.with_user_terms(priors, data)
+
+    def evaluate_priors(
+        self, data: Any, pull: Callable[[str, Declaration], Pullback]
+    ) -> Evaluation:
+        """The declared terms alone. ``pull`` gives each parameter's, in any coordinates."""
         priors: dict[str, Array] = {}
         jacobians: dict[str, Array] = {}
 
         def visit(name: str, declaration: Declaration) -> Array:
-            u = part(name, declaration)
+            x, log_prior, jacobians[name] = pull(name, declaration)
             if isinstance(declaration, Distribution):
-                x, priors[name], jacobians[name] = declaration.pull_back(u)
-            else:
-                x, jacobians[name] = declaration.forward_and_log_det(u)
+                priors[name] = log_prior
             return x
 
-        values = self.walk(data, visit)
-        return Evaluation(values, priors, jacobians, self.user_terms(values, data))
+        return Evaluation(self.walk(data, visit), priors, jacobians, {})
+
+    def with_user_terms(self, priors: Evaluation, data: Any) -> Evaluation:
+        return priors._replace(user_terms=self.user_terms(priors.values, data))
 
     def user_terms(self, values: Mapping[str, Array], data: Any) -> dict[str, Array]:
         """The named scalars of ``log_density`` and ``observed``."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import jax
@@ -28,7 +28,6 @@ Init: TypeAlias = Start | Sequence[Start] | None
 # Half-widths of the boxes that starts are drawn from, in turn. The usual (-2, 2) comes first;
 # narrower boxes avoid overflow, and wider ones reach a density that is zero near the origin.
 _RADII = (2.0,) * 10 + (0.5, 0.1, 0.01, 5.0, 20.0, 100.0) * 15
-NARROWEST_TRY = _RADII.index(min(_RADII))
 
 
 def find_starts(
@@ -37,11 +36,14 @@ def find_starts(
     count: int,
     rng: np.random.Generator,
     is_usable: Callable[[np.ndarray], np.ndarray],
+    propose: Callable[[Callable[[np.ndarray], np.ndarray]], np.ndarray | None] = lambda fill: None,
+    needed: int | None = None,
 ) -> np.ndarray:
     """``count`` unconstrained points that honour ``init`` and pass ``is_usable``.
 
     ``is_usable`` takes all the points at once, and says where the density, and its gradient if
-    one is needed, is finite. Its last call is on the points that are returned.
+    one is needed, is finite. ``propose`` may give the points to try first, with the help of a
+    function that writes ``init`` into them. Fewer are returned as soon as ``needed`` are usable.
     """
     given = _given_values(model, init, count)
     scale = np.concatenate([np.full(s.stop - s.start, s.start_scale) for s in model.slots])
@@ -50,26 +52,30 @@ def find_starts(
     if missing_values(model.packed_data):
         raise ValueError(_explain_missing_data(model, rng.uniform(-1, 1, scale.size) * scale))
     require_sound(model)
-    examples = {}
-    for radius in _RADII:
-        outside: dict[int, Any] = {}
+    examples, outside = {}, {}
+
+    def fill(points: np.ndarray) -> np.ndarray:
         for i in np.flatnonzero(~usable).tolist():
-            points[i] = rng.uniform(-radius, radius, scale.size) * scale
-            label, values = given[i]
+            (label, values), outside[i] = given[i], None
             if values:
                 u, inside = model.fill(jnp.asarray(points[i]), values)
                 points[i] = u
                 if not all(inside.values()):
                     outside[i] = (u, values, inside, label)
-        usable = np.array(is_usable(points))
-        usable[list(outside)] = False
-        if usable.all():
-            require_indices_in_range(model, points[0])
-            return points
+        return points
+
+    proposed = propose(fill)
+    for radius in _RADII:
+        fresh = rng.uniform(-radius, radius, (np.sum(~usable), scale.size)) * scale
+        points[~usable], proposed = fresh if proposed is None else proposed, None
+        usable = np.array(is_usable(fill(points))) & [outside[i] is None for i in range(count)]
+        if usable.sum() >= (needed or count):
+            require_indices_in_range(model, points[usable][0])
+            return points[usable]
         # The example in a message is the latest failure from the usual box.
         failed = int(np.argmin(usable))
         if radius == _RADII[0] or failed not in examples:
-            examples[failed] = points[failed].copy(), outside.get(failed)
+            examples[failed] = points[failed].copy(), outside[failed]
         if all(len(given[i][1]) == len(model.slots) for i in np.flatnonzero(~usable)):
             break
     example, reason = examples[failed]
@@ -77,6 +83,11 @@ def find_starts(
         model.require_inside(*reason)
     require_indices_in_range(model, example)
     raise ValueError(_explain_failure(model, example, *given[failed]))
+
+
+def names_given(init: Start | None) -> Collection[str]:
+    values = getattr(init, "params", init)
+    return values if isinstance(values, Mapping) else ()
 
 
 def _given_values(model: Model, init: Init, count: int) -> list[tuple[str, dict[str, Numbers]]]:

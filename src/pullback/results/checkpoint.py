@@ -108,12 +108,13 @@ class CheckpointFile:
         self._db.commit()
 
     def describe(self, description: Mapping[str, Any]) -> None:
-        """Begin the file, or replace its description."""
+        """Begin the file, or replace its description and drop any warm-up."""
         text = json.dumps(description)
         with self._writing():
             if not self._version():
                 for statement in _SCHEMA:
                     self._db.execute(statement)
+            self._db.execute("DELETE FROM warmup")
             self._db.execute("DELETE FROM run")
             self._db.execute("INSERT INTO run VALUES (?)", [text])
         self.description = dict(description)

@@ -1,14 +1,10 @@
-"""A run that writes a checkpoint as it goes, and resumes from it.
-
-Warm-up is a program with loops and branches, so it is not stored but run again, on the windows that
-the file holds. It is deterministic, and arrives where it was. Once there are draws, the file holds
-those and the state that continues them.
-"""
+"""Writing a run's state to a checkpoint as it goes, and reading it back."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import json
 import os
 import time
 import warnings
@@ -17,17 +13,19 @@ from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
-from pullback.model import Model
-from pullback.model.starts import Init
 from pullback.results import Fit
 from pullback.results.checkpoint import CheckpointFile, DiskError
-from pullback.sampling import continuation, identity
+from pullback.sampling import identity
+from pullback.sampling.continuation import Continuation
+from pullback.sampling.driver import Driver
 from pullback.sampling.run import Run
-from pullback.sampling.settings import Settings
+from pullback.sampling.stages import Summary
+from pullback.sampling.state import RunState, Trace
+from pullback.sampling.warmup import History, Warmup, first_chains
 
 _SECONDS_BETWEEN_WRITES = 1.0
+_MAX_WRITING_SHARE = 0.1  # Of the time, however large the state is.
 _GOES_ON = "It keeps what it had. The run goes on in memory: save the fit elsewhere."
 
 
@@ -53,98 +51,112 @@ def open_checkpoint(path: Any) -> Iterator[CheckpointFile | None]:
         yield file
 
 
-def run_with_checkpoint(
-    file: CheckpointFile,
-    model: Model,
-    settings: Settings,
-    init: Init,
-    earlier: Fit | None,
-    bar: tqdm,
-    *,
-    seeded: bool,
-) -> Fit:
-    if file.description and not seeded:
-        settings = dataclasses.replace(settings, seed=file.description["settings"]["seed"])
-    run = Run.start(model, settings, init, bar)
-    writer, description = _Writer(file, run), identity.describe(run, earlier)
-    state = file.state()
-    if file.description is None:
-        writer.write(lambda: file.describe(description), commit=True)
-    else:
-        _refuse(file, identity.difference(file.description, description))
-    if state:
-        planned = int(state.continuation["planned"])
-        continuation.restore(run.warmup, run.recording, state, planned)
-        if not state.is_incomplete:
-            stored = file.fit()
-            _refuse(file, continuation.difference(run.chains, stored))
-            return stored
-        for first, block in file.blocks(state):
-            run.recording.put(first, block)
-        so_far = run.recording.fit(state.tuning, state.seed)
-        stored = dataclasses.replace(state, draws=so_far.draws, stats=so_far.stats)
-        _refuse(file, continuation.difference(run.chains, stored))
-        del so_far, stored  # They would keep the arrays that until_ess outgrows.
-        writer.saved = run.recording.start, run.recording.progress.done
-    else:
-        run.chains.journal = writer
-        run.warm_up(earlier, keep_starts=init is not None)
-    fit = run.finish_or_interrupt(writer.save_if_due)
-    if not fit.is_incomplete:
-        writer.save(fit)
-    return fit
-
-
-def _refuse(file: CheckpointFile, difference: str | None) -> None:
-    if difference:
-        raise ValueError(
-            f"{file.label} is from a different call: {difference}. It has been left alone. Repeat "
-            "that call to resume, or name another file."
-        )
-
-
-class _Writer:
+class Checkpoint:
     """Writes what is new about once a second. After a failure the run goes on without it."""
 
-    def __init__(self, file: CheckpointFile, run: Run) -> None:
-        self._file, self._run = file, run
-        self._committed, self._has_failed = time.monotonic(), False
-        self.saved = -1, 0  # The iteration at which the stored draws start, and their number.
+    def __init__(self, file: CheckpointFile, driver: Driver, description: dict[str, Any]) -> None:
+        self._file, self._driver, self._description = file, driver, description
+        self._due, self._has_failed = time.monotonic() + _SECONDS_BETWEEN_WRITES, False
+        self._saved = 0  # Draws.
+        self._unsaved: tuple[History, RunState, int] | None = None
+        if file.description is not None:
+            self._refuse(identity.call_difference(file.description, description))
 
-    def recall(self, window: str) -> Iterator[np.ndarray]:
-        return iter(()) if self._has_failed else self._file.warmup(window)
+    def stored_draws(self) -> Fit | Run | None:
+        """The finished fit, or the run where its draws stopped, or None before there were any."""
+        if (state := self._file.state()) is None:
+            return None
+        stored = Continuation.of(state, self._file.label)
+        if not state.is_incomplete:
+            fit = self._file.fit()
+            self._refuse(identity.model_difference(self._driver, fit, stored))
+            return fit
+        run = Run.resume(self._driver, state, stored, stored.stage.draws)
+        for first, block in self._file.blocks(state):
+            run.recording.put(first, block)
+        run.count_from(state)
+        so_far = run.so_far()
+        fit = dataclasses.replace(state, draws=so_far.draws, stats=so_far.stats)
+        self._refuse(identity.model_difference(self._driver, fit, stored))
+        self._saved = stored.done
+        return run
 
-    def note(self, window: str, rows: np.ndarray) -> None:
-        self.write(lambda: self._file.add_warmup(window, rows), commit=self._is_due())
+    def stored_warmup(self, warmup: Warmup) -> tuple[RunState, int] | None:
+        """Bring ``warmup`` to where it stopped. Other software has another policy, and starts anew."""
+        stored = self._file.description
+        if stored is None or stored["software"] != self._description["software"]:
+            self._write(lambda: self._file.describe(self._description))
+            return None
+        if (arrays := self._file.warmup()) is None:
+            return None
+        summaries, events, num_gradients, done = json.loads(arrays.pop("history").item())
+        summaries = tuple(Summary(*row) for row in summaries)
+        warmup.replay(History(summaries, tuple(events), arrays.pop("landmarks"), num_gradients))
+        layout = self._driver.layout
+        like = warmup.start.coordinates, first_chains(warmup.target, warmup.start.point, layout)
+        coordinates, chains = jax.tree.unflatten(jax.tree.structure(like), arrays.values())
+        spare = (0, 0), (0, layout.rows - chains.trace.position.shape[1]), (0, 0)
+        chains = chains._replace(trace=Trace(*(np.pad(x, spare) for x in chains.trace)))
+        return self._driver.place([coordinates], [chains]), done
 
-    def save_if_due(self) -> None:
-        recording = self._run.recording
+    def note_warmup(self, warmup: Warmup, state: RunState, done: int) -> None:
+        self._unsaved = warmup.history(), state, done
+        if self._is_due():
+            self.flush_warmup()
+
+    def flush_warmup(self) -> None:
+        if self._unsaved is None:
+            return
+        (history, state, done), self._unsaved = self._unsaved, None
+
+        def save() -> None:
+            executor = self._driver.executor
+            (coordinates,), (chains,) = (
+                executor.fetch(state.coordinates),
+                executor.fetch_chains(state.shards),
+            )
+            window = chains._replace(trace=chains.trace.window)
+            text = json.dumps([history.summaries, history.events, history.num_gradients, done])
+            arrays = {"history": np.asarray(text), "landmarks": history.landmarks}
+            leaves = jax.tree.leaves_with_path((coordinates, window))
+            self._file.save_warmup(arrays | {jax.tree_util.keystr(path): x for path, x in leaves})
+
+        self._write(save)
+
+    def note_draws(self, run: Run) -> None:
         # The checks that follow the last draw can be long too.
-        if self._is_due() or recording.progress.done == recording.planned:
-            self.save(self._run.so_far())
+        if self._is_due() or run.recording.progress.done == run.recording.planned:
+            self.save(run.so_far())
 
     def save(self, fit: Fit) -> None:
-        start, done = self._run.recording.start, self._run.recording.progress.done
-        first = self.saved[1] if self.saved[0] == start else 0
+        first, self._unsaved = self._saved, None
         block = dataclasses.replace(_draws_from(fit, first), continuation={}, model_problems=[])
-        self.write(lambda: self._file.add_draws(first, block, _draws_from(fit, -1)), commit=True)
-        self.saved = start, done
+        self._write(lambda: self._file.add_draws(first, block, _draws_from(fit, -1)))
+        self._saved = fit.stats["lp"].shape[1]
 
-    def write(self, change: Callable[[], None], *, commit: bool) -> None:
+    def _write(self, change: Callable[[], None]) -> None:
         if self._has_failed:
             return
+        began = time.monotonic()
         try:
             with self._file.explaining():
                 change()
-                if commit:
-                    self._file.commit()
-                    self._committed = time.monotonic()
+                self._file.commit()
         except (OSError, ValueError) as error:
             self._has_failed = True
             warnings.warn(f"{error} {_GOES_ON}", stacklevel=2)
+        pause = (time.monotonic() - began) / _MAX_WRITING_SHARE
+        self._due = time.monotonic() + _SECONDS_BETWEEN_WRITES * max(1, pause)
 
     def _is_due(self) -> bool:
-        return time.monotonic() - self._committed > _SECONDS_BETWEEN_WRITES
+        return time.monotonic() >= self._due
+
+    def _refuse(self, difference: str | None) -> None:
+        if difference:
+            raise ValueError(
+                f"{self._file.label} is from a different call: {difference}. It has been left "
+                "alone. Repeat that call to resume, or name another file."
+            )
 
 
 def _draws_from(fit: Fit, first: int) -> Fit:

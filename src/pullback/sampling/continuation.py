@@ -1,135 +1,146 @@
-"""A run's tuning and position as plain arrays, which a fit carries so that the run can go on.
+"""Where a run's kept draws have got to. A fit carries it as plain arrays, so that it can go on.
 
-The names here are part of the stored format.
+The arrays' names are part of the stored format.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from pullback import provenance
 from pullback.model import Model
 from pullback.results import Fit
-from pullback.sampling.chains import Chains
-from pullback.sampling.kernels import State
-from pullback.sampling.metric import Metric
-from pullback.sampling.programs import Draws, programs_for
-from pullback.sampling.recording import Progress, Recording
-from pullback.sampling.responses import ResponsiveWarmup
-
-_TUNING = ("method", "thin", "thinning", "step_size", "length", "step_cuts", "cuts_are_futile")
-_HISTORY = ("spent", "rejected_runs", "events")
-_MOST_COMPARED = 8  # Chains.
+from pullback.sampling.backend.layout import Layout
+from pullback.sampling.backend.programs import programs_for
+from pullback.sampling.kernels import Point
+from pullback.sampling.stages import QUARTER_TURN, Controls, Stage
+from pullback.sampling.state import Chains, Moments
+from pullback.sampling.transports import Coordinates
+from pullback.sampling.transports.affine import Affine, Dense, LowRank, affine
+from pullback.sampling.transports.centring import PartialCentring
 
 
-def capture(warmup: ResponsiveWarmup, recording: Recording) -> dict[str, np.ndarray]:
-    chains, model = warmup.chains, warmup.chains.target.model
-    arrays = {
-        "layout": layout(model),
-        **chains.target.stamp,
-        "keys": chains.keys,
-        "start": recording.start,
-        "planned": recording.planned,
-        "middle": recording.middle,
-        "spacing": warmup.settings.thin,
-        **{name: getattr(warmup, name) for name in _TUNING + _HISTORY},
-        **chains.metric._asdict(),
-        **chains.state._asdict(),
-        **recording.progress._asdict(),
-    }
-    if chains.conditioning is not None:
-        arrays["conditioning"] = chains.conditioning
-    return {name: np.asarray(x) for name, x in arrays.items()}
+class Continuation(NamedTuple):
+    """On the host. The chains' arrays have no axis for scouts."""
+
+    coordinates: Coordinates
+    point: Point
+    key: np.ndarray
+    moments: Moments
+    landmarks: np.ndarray
+    stage: Stage  # Its draws are those planned, and its thinning includes the user's.
+    first: int  # The transitions of warm-up.
+    done: int
+    spacing: int  # The user's thinning.
+
+    @classmethod
+    def of(cls, fit: Any, label: str) -> Continuation:
+        if not isinstance(fit, Fit):
+            raise TypeError(f"{label} must be a fit from pb.sample, not {fit!r}.")
+        stored = fit.continuation
+        if "latest" in stored:
+            return _from_version_1(stored, fit.stats)
+        if "stage" not in stored:
+            raise ValueError(f"{label} holds no sampler state. Only a fit from pb.sample does.")
+
+        def read(form: Any, prefix: str) -> Any:
+            return form(*(stored[f"{prefix}.{name}"] for name in form._fields))
+
+        metric = read(Dense if "metric.matrix" in stored else LowRank, "metric")
+        if isinstance(metric, LowRank):
+            spare = len(metric.stretch) - len(metric.basis)
+            metric = metric._replace(basis=np.pad(metric.basis, ((0, spare), (0, 0))))
+        stage = json.loads(stored["stage"].item())
+        return cls(
+            Coordinates(metric, read(PartialCentring, "centring")),
+            read(Point, "point"),
+            stored["key"],
+            read(Moments, "moments"),
+            stored["landmarks"],
+            Stage(**stage | {"controls": Controls(**stage["controls"])}),
+            *(int(stored[name]) for name in ("first", "done", "spacing")),
+        )
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        metric, centring = self.coordinates
+        if isinstance(metric, LowRank):
+            metric = metric._replace(basis=metric.basis[: metric.rank])
+        groups = {
+            "metric": metric,
+            "centring": centring,
+            "point": self.point,
+            "moments": self.moments,
+        }
+        stage = self.stage._asdict() | {"controls": self.stage.controls._asdict()}
+        arrays = {
+            **{
+                f"{k}.{name}": x for k, each in groups.items() for name, x in each._asdict().items()
+            },
+            **{
+                name: getattr(self, name)
+                for name in ("key", "landmarks", "first", "done", "spacing")
+            },
+            "stage": json.dumps(stage),
+        }
+        return {name: np.array(x) for name, x in arrays.items()}
+
+    def chains(self, layout: Layout) -> Chains:
+        point, key = jax.tree.map(
+            lambda x: x[:, None].repeat(layout.scouts, 1), (self.point, self.key)
+        )
+        return Chains.at(point, key, layout.rows)._replace(moments=self.moments)
 
 
-def state_of(fit: Any, label: str) -> Mapping[str, np.ndarray]:
-    if not isinstance(fit, Fit):
-        raise TypeError(f"{label} must be a fit from pb.sample, not {fit!r}.")
-    if "latest" not in fit.continuation:
-        raise ValueError(f"{label} holds no sampler state. Only a fit from pb.sample does.")
-    return fit.continuation
-
-
-def layout(model: Model) -> str:
+def describe_parameters(model: Model) -> str:
     """Each parameter's name and free shape, and whether the sampler standardises it."""
     standardised = programs_for(model).standardised
     return json.dumps([[s.name, s.free_shape, s.name in standardised] for s in model.slots])
 
 
-def adopt_tuning(warmup: ResponsiveWarmup, earlier: Fit, keep_starts: bool) -> None:
-    """Take the tuning of a fit to other data, and its last draws as starts if they are usable."""
-    chains, stored, settings = warmup.chains, earlier.continuation, warmup.settings
-    method = stored["method"].item()
-    needs_gradient = method != "metropolis"
-    if needs_gradient != chains.target.has_gradient or settings.method not in ("auto", method):
-        raise ValueError(f"tuning is from a run by {method!r}. Pass method={method!r}, or drop it.")
-    old = chains.conditioning
-    _restore_tuning(warmup, stored, _TUNING)
-    count = settings.superchains or settings.chains
-    last = _last_positions(chains, stored)
-    last = np.repeat(last[np.arange(count) * len(last) // count], settings.chains // count, axis=0)
-    candidates = [(last, chains.conditioning), (chains.state.position, old)]
-    for v, source in candidates[keep_starts:]:
-        point = chains.target.inspect(v, source, chains.conditioning)
-        if np.isfinite(point.log_density + point.gradient.sum(axis=-1)).all():
-            break
-    chains.state = State(point.v, point.log_density, point.gradient)
+def _from_version_1(
+    stored: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray]
+) -> Continuation:
+    """The same point, coordinates, step size, length and thinning, for today's kernel."""
+    latest, dimension = stored["latest"], len(stored["scale"])
+    dtype, method = latest.dtype, stored["method"].item()
+    metric: Affine = affine(
+        *(stored[name] for name in ("centre", "scale", "basis", "stretch")),
+        len(stored["stretch"]),
+        dtype,
+    )
+    centring = PartialCentring(*stored.get("conditioning", np.zeros((2, dimension), dtype)))
+    # Each row held z, its gradient, and then the log density without the metric's log-det.
+    z, gradient, rest = np.split(latest, [dimension, 2 * dimension], axis=1)
+    point = Point(z, rest[:, 0] + metric.log_det, gradient)
 
+    length, done = float(stored["length"]), int(stored["done"])
+    jitter = min(0.2 + length / QUARTER_TURN - 1, 0.6)
+    longest = length * (1 + jitter) / 2 if method == "hmc" else np.inf
+    controls = Controls(min(float(stored["step_size"]), longest), length, jitter)
+    controls = controls._replace(splitting=not stored["step_cuts"])
+    if stored["cuts_are_futile"]:
+        controls = controls._replace(max_refinements=0)
+    thin = int(stored["thin"] * stored["spacing"])
 
-def restore(warmup: ResponsiveWarmup, recording: Recording, fit: Fit, planned: int) -> None:
-    """Put a run back where ``fit`` stopped, with room for draws that are then to be `put`."""
-    chains, stored = warmup.chains, fit.continuation
-    _restore_tuning(warmup, stored, _TUNING + _HISTORY)
-    chains.state = State(*(stored[name] for name in State._fields))
-    chains.keys, chains.iteration = stored["keys"], int(stored["start"])
-    recording.begin(warmup.kept_plan(), planned)
-    recording.middle = stored["middle"]
-    recording.progress = Progress(int(stored["done"]), *(stored[k] for k in Progress._fields[1:]))
-    recording.derived_problems = [p for p in fit.model_problems if p.kind == "derived"]
-    chains.target.num_gradients[...] = fit.num_gradients
-
-
-def difference(chains: Chains, fit: Fit) -> str | None:
-    """How the model of restored chains differs from that of ``fit``."""
-    target, stored = chains.target, fit.continuation
-    record = provenance.Record.in_fit(fit)
-    if record and (known := record.code_difference(target.record, fit.draws)):
-        return known
-    # The code of a callback, or under other software, can be judged only by what it gives.
-    # Another machine rounds differently. A change smaller than this moves no estimate.
-    eps = np.finfo(target.dtype).eps
-    last = _last_positions(chains, stored)[:_MOST_COMPARED]
-    found = target.inspect(last, chains.conditioning, chains.conditioning).log_density
-    expected = Draws.unpack(stored["latest"]).report.log_density[:_MOST_COMPARED]
-    if not np.allclose(found, expected, rtol=100 * eps, atol=eps**0.25):
-        return "its log density differs"
-    if any(problem.kind == "derived" for problem in fit.model_problems):
-        return None
-    share = target.placement.shares[0]
-    block = np.repeat(stored["latest"][:, None], target.capacity, axis=1)
-    args = target.place("constrain", share, chains.coordinates(), block)
-    values = target.constrain(0, args[0], args[1], slice(0, 1), tuple(fit.draws))
-    for (name, draws), value in zip(fit.draws.items(), values, strict=False):
-        if not provenance.agree(value, draws[share.rows, -1:], fit):
-            return f"it gives other values of {name!r}"
-    return provenance.output_difference(target.model, fit)
-
-
-def _last_positions(chains: Chains, stored: Mapping[str, np.ndarray]) -> np.ndarray:
-    return chains.metric.unwhiten(*Draws.unpack(stored["latest"].astype(float))[:2])[0]
-
-
-def _restore_tuning(
-    warmup: ResponsiveWarmup, stored: Mapping[str, np.ndarray], names: Iterable[str]
-) -> None:
-    for name in names:
-        is_array = isinstance(getattr(warmup, name), np.ndarray)
-        setattr(warmup, name, stored[name] if is_array else stored[name].tolist())
-    chains = warmup.chains
-    chains.metric = Metric(*(stored[name] for name in Metric._fields))
-    if "conditioning" in stored:
-        chains.conditioning = stored["conditioning"].astype(chains.target.dtype)
+    # The sums were of kept draws, about a middle. Extremes serve landmarks, and there were none.
+    (first, absolute, second), middle = stored["sums"], stored["middle"]
+    sums = [first + done * middle, absolute, second + (2 * first + done * middle) * middle]
+    sums = thin * np.pad(np.stack(sums, axis=1), ((0, 0), (0, 0), (0, 1)))
+    energy = stats.get("energy", stats["lp"])
+    jumps = thin * np.sum(np.diff(energy) ** 2, axis=1)
+    moments = Moments(sums, np.zeros_like(sums[:, :2]), np.stack([rest[:, 1], jumps], axis=1))
+    return Continuation(
+        Coordinates(metric, centring),
+        point,
+        stored["keys"],
+        Moments(*(x.astype(dtype) for x in moments)),
+        np.zeros((0, dimension)),
+        Stage(method, controls, int(stored["planned"]), thin),
+        int(stored["start"]),
+        done,
+        int(stored["spacing"]),
+    )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from pullback import provenance
 from pullback.base.arrays import as_count
 from pullback.base.precision import working_precision
@@ -11,13 +9,13 @@ from pullback.checks import require_right_log_dets
 from pullback.model import Model, refresh
 from pullback.model.hazards import require_sound
 from pullback.results import Fit
-from pullback.sampling import continuation
-from pullback.sampling.chains import Chains
-from pullback.sampling.kernels import State
-from pullback.sampling.memory import require_room
-from pullback.sampling.progress import progress_bar
+from pullback.sampling.backend.memory import require_room
+from pullback.sampling.continuation import Continuation, describe_parameters
+from pullback.sampling.driver import Driver
+from pullback.sampling.identity import model_difference
+from pullback.sampling.monitor import monitoring
 from pullback.sampling.run import Run
-from pullback.sampling.settings import Settings, as_ess
+from pullback.sampling.settings import Settings, as_positive
 from pullback.sampling.single import warn_of_problems
 from pullback.sampling.target import Target
 
@@ -29,6 +27,7 @@ def extend(
     draws: int | None = None,
     until_ess: float | None = None,
     progress: bool | None = None,
+    max_time: float | None = None,
 ) -> Fit:
     """A new fit, with the draws of ``fit`` followed by more from the same chains and tuning.
 
@@ -39,45 +38,46 @@ def extend(
             if ``until_ess`` is given; else as many again.
         until_ess: Then go on until every parameter has this ESS, as in `sample`.
         progress: As in `sample`.
+        max_time: As in `sample`.
     """
-    refresh(model)
-    require_right_log_dets(model)
-    stored = continuation.state_of(fit, "fit")
-    chains, done = fit.stats["lp"].shape
-    if draws is not None:
-        total = done + as_count(draws, "draws")
-    elif until_ess is not None or fit.is_incomplete:
-        total = int(stored["planned"])
-    else:
-        total = 2 * done
-    settings = Settings(
-        seed=fit.seed,
-        chains=chains,
-        draws=total,
-        warmup=None,
-        method=fit.tuning.method,
-        dtype=fit.stats["lp"].dtype,
-        superchains=fit.superchains,
-        thin=int(stored["spacing"]),
-        keep=tuple(fit.draws),
-        until_ess=as_ess(until_ess),
-    )
-    with working_precision(settings.dtype), progress_bar(progress) as bar:
-        outputs = model.identity.outputs
-        if stored["layout"] != continuation.layout(model) or not set(fit.draws) <= set(outputs):
-            raise _other_model("its parameters or derived quantities differ")
-        if stored["data"] != provenance.data_digest(model):
-            raise _other_model("its data differ")
-        require_sound(model)
-        require_room(model, settings, total + done)
-        rng, state = np.random.default_rng(fit.seed), State(*(stored[k] for k in State._fields))
-        run = Run(Chains(Target(model, settings), state, rng, bar), settings, rng)
-        run.may_discard = False
-        continuation.restore(run.warmup, run.recording, fit, total)
-        if difference := continuation.difference(run.chains, fit):
-            raise _other_model(difference)
-        run.recording.put(0, fit)
-        extended = run.finish_or_interrupt()
+    with monitoring(progress, max_time) as monitor:
+        refresh(model)
+        require_right_log_dets(model)
+        stored = Continuation.of(fit, "fit")
+        chains, done = fit.stats["lp"].shape
+        if done != stored.done:
+            raise ValueError(f"fit has {done} draws a chain, but its run made {stored.done}.")
+        if draws is not None:
+            total = done + as_count(draws, "draws")
+        else:
+            total = stored.stage.draws if until_ess is not None or fit.is_incomplete else 2 * done
+        settings = Settings(
+            seed=fit.seed,
+            chains=chains,
+            draws=total,
+            warmup=None,
+            method=stored.stage.kernel,
+            dtype=fit.stats["lp"].dtype,
+            superchains=fit.superchains,
+            thin=stored.spacing,
+            keep=tuple(fit.draws),
+            until_ess=as_positive(until_ess, "until_ess", 2000),
+        )
+        with working_precision(settings.dtype):
+            is_same = fit.continuation["layout"] == describe_parameters(model)
+            if not (is_same and set(fit.draws) <= set(model.identity.outputs)):
+                raise _other_model("its parameters or derived quantities differ")
+            if fit.continuation["data"] != provenance.data_digest(model):
+                raise _other_model("its data differ")
+            require_sound(model)
+            require_room(model, settings, total + done)
+            driver = Driver([Target(model, settings)], monitor)
+            if difference := model_difference(driver, fit, stored):
+                raise _other_model(difference)
+            run = Run.resume(driver, fit, stored, total)
+            run.recording.put(0, fit)
+            run.count_from(fit)
+            extended = run.finish_or_interrupt()
     return warn_of_problems(extended)
 
 

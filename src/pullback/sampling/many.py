@@ -22,10 +22,11 @@ from pullback.model.data import row_labels
 from pullback.model.starts import Init
 from pullback.results import Fit, Fits, Problem, SamplingWarning
 from pullback.results.fits import listed, store_row
-from pullback.sampling.batch import batch_size, run_alone, run_batch
-from pullback.sampling.memory import require_room
-from pullback.sampling.progress import begin_stage, progress_bar
-from pullback.sampling.settings import Keep, Method, Settings
+from pullback.sampling.backend.memory import require_room
+from pullback.sampling.batch import Batches
+from pullback.sampling.monitor import Monitor, monitoring
+from pullback.sampling.settings import Keep, Settings
+from pullback.sampling.target import Target
 
 
 def sample_many(
@@ -36,19 +37,21 @@ def sample_many(
     chains: int | None = None,
     draws: int | None = None,
     warmup: int | None = None,
-    method: Method = "auto",
+    method: str = "auto",
     init: Init = None,
     dtype: DTypeLike = np.float64,
     progress: bool | None = None,
     thin: int = 1,
     keep: Keep = None,
     reduce: Callable[[Fit], Mapping[str, Any]] | None = None,
+    max_time: float | None = None,
 ) -> Fits:
     """Fit a model to each of many data sets, with its own tuning and diagnostics for each.
 
     A data set that cannot be fitted gets NaN results and a problem, and affects no other. The
-    options are those of `sample`, with 4 chains by default on any device. Ctrl-C keeps the data
-    sets that are finished, and an error that stops the run carries them as its ``fit``.
+    options are those of `sample`, with 4 chains by default on any device. Ctrl-C and
+    ``max_time`` keep the data sets that are finished, and an error that stops the run carries them
+    as its ``fit``.
 
     Args:
         datasets: The entries of the model's data that vary, each with a leading axis.
@@ -80,21 +83,21 @@ def sample_many(
         superchains=settings.superchains,
     )
     collector = _Collector(fits, reduce)
-    try:
-        with progress_bar(progress) as bar:
-            begin_stage(bar, "data sets", count)
-            _fit_each(model, stacks, settings, init, collector, bar.update)
-    except KeyboardInterrupt:
-        if not collector.close():
+    with monitoring(progress, max_time) as monitor:
+        try:
+            _fit_each(model, stacks, settings, init, collector, monitor)
+        except KeyboardInterrupt:
+            if not collector.close():
+                raise
+        except Exception as error:
+            if finished := collector.close():
+                vars(error)["fit"] = fits
+                error.add_note(f"This error's .fit holds {finished} finished data sets of {count}.")
             raise
-    except Exception as error:
-        if finished := collector.close():
-            vars(error)["fit"] = fits
-            error.add_note(f"This error's .fit holds the {finished} finished data sets of {count}.")
-        raise
-    else:
-        if not collector.close():
-            raise ValueError(f"No data set could be fitted. For the first: {fits.problems[0][0]}")
+        else:
+            if not collector.close():
+                first = fits.problems[0][0]
+                raise ValueError(f"No data set could be fitted. For the first: {first}")
     try:
         _warn(fits)
     except SamplingWarning as error:
@@ -231,27 +234,24 @@ def _fit_each(
     settings: Settings,
     init: Init,
     collector: _Collector,
-    after_each: Callable[[], Any],
+    monitor: Monitor,
 ) -> None:
     model, count = _member(model, stacks, 0), len(collector.fits)
     seeds = np.random.SeedSequence(settings.seed).generate_state(count, np.uint64).tolist()
+    monitor.begin("data sets", count)
     with working_precision(settings.dtype):
-        size = batch_size(model, settings, count)
-    for start in range(0, count, size):
-        members = [
-            (_member(model, stacks, i), dataclasses.replace(settings, seed=seeds[i]))
-            for i in range(start, min(start + size, count))
-        ]
+        batches = Batches(model, settings, init, count, list(stacks), monitor.deadline)
+    for start in range(0, count, batches.together):
+        indices = range(start, min(start + batches.together, count))
         with working_precision(settings.dtype):
-            collector.waiting = {
-                start + i: fit for i, fit in run_batch(members, init, size, list(stacks)).items()
+            targets = {
+                i: Target(_member(model, stacks, i), dataclasses.replace(settings, seed=seeds[i]))
+                for i in indices
             }
-        for index, member in enumerate(members, start):
-            if index not in collector.waiting:
-                with working_precision(settings.dtype):
-                    collector.waiting[index] = run_alone(*member, init)
+            batches.fit(targets, collector.waiting.update)
+        for index in indices:
             collector.store(index)
-            after_each()
+            monitor.show(index + 1)
         collector.require_working_reduce()
 
 

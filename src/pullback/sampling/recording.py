@@ -1,156 +1,153 @@
-"""Making and recording the kept draws."""
+"""Making the kept draws, and copying each chunk of them out while the next one runs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from pullback.results import Fit, Problem, Tuning
-from pullback.sampling.chains import Chains, Chunk, Plan
-from pullback.sampling.kernels import MAX_STEPS, Report
-from pullback.sampling.programs import Draws, kept_outputs
-from pullback.sampling.progress import begin_stage
-from pullback.sampling.settings import Settings
+from pullback.results import Fit, Problem
+from pullback.sampling import kernels
+from pullback.sampling.driver import Driver
+from pullback.sampling.kernels import Info
+from pullback.sampling.settings import kept_outputs
+from pullback.sampling.stages import Stage
+from pullback.sampling.state import Chains, RunState, Trace
+from pullback.sampling.transitions import Kept
 
 
 class Progress(NamedTuple):
-    """How far the draws have got. It is replaced whole, so Ctrl-C never finds it half made."""
+    """It is replaced whole, so Ctrl-C never finds it half made."""
 
-    done: int
-    latest: np.ndarray  # The last draw, packed.
-    sums: np.ndarray  # Of each whitened axis's deviation from the middle, its size, and its square.
-    mishaps: np.ndarray  # The draws of each chain with a divergence, and with a near miss.
+    done: int  # Draws on the host.
+    state: RunState  # At the last of them.
 
 
-class Spread(NamedTuple):
-    """For each whitened axis, whether or not its parameter is kept."""
+class _Launched(NamedTuple):
+    """A shard's chunk, which may still be running."""
 
-    tail_weight: np.ndarray  # The root mean square deviation over the mean absolute one.
-    r_hat: np.ndarray  # The classical one, of whole chains.
-
-    def of(self, dataset: int) -> Spread:
-        return Spread(*(x[dataset] for x in self))
+    draws: range
+    trace: Trace
+    kept: Kept | Exception
 
 
 class Recording:
-    """Natural-scale draws and their statistics, shaped (..., chain, draw, ...)."""
+    """Natural-scale draws and their statistics, shaped (data set, chain, draw, ...)."""
 
-    def __init__(self, chains: Chains, settings: Settings) -> None:
-        self._chains, self._settings = chains, settings
-        self._outputs = kept_outputs(chains.target.model, settings.keep)
-        self._parameters = settings.kept(chains.target.model.definition.params)
-        self._failures: list[tuple[Chunk, Exception]] = []
-
-    def begin(self, plan: Plan, draws: int) -> None:
-        """Drop any draws so far, and make room for new ones from the chains' state."""
-        chains = self._chains
-        chains.share_tuning()
-        latest = chains.packed()
-        z, report = (view := Draws.unpack(latest)).z, view.report
-        self.progress = Progress(0, latest, np.zeros((3, *z.shape)), np.zeros((2, *chains.shape)))
-        self.plan, self.start = plan, chains.iteration
-        self.middle = np.median(z, axis=-2, keepdims=True)
+    def __init__(
+        self, driver: Driver, stages: Sequence[Stage], firsts: Sequence[int], progress: Progress
+    ) -> None:
+        target = driver.targets[0]
+        self.driver, self.stages, self.firsts, self.progress = driver, stages, firsts, progress
+        self.parameters = target.settings.kept(target.model.definition.params)
         self.derived_problems: list[Problem] = []
-        empty = (*chains.shape, 0)
-        self.draws = {k: np.empty(empty + x.shape, x.dtype) for k, x in self._outputs.items()}
-        self.stats = {k: np.empty(empty, x.dtype) for k, x in _stats(report, plan).items()}
-        self.grow(draws)
+        self._failures: list[tuple[tuple[slice, ...], Exception]] = []
+        empty = len(stages), driver.layout.chains, 0
+        outputs, blank = kept_outputs(target.model, target.settings.keep), np.zeros(0, target.dtype)
+        stats = _stats(blank, Info(*[blank] * len(Info._fields)), stages[0])
+        self.draws = {name: np.empty(empty + x.shape, x.dtype) for name, x in outputs.items()}
+        self.stats = {name: np.empty(empty, x.dtype) for name, x in stats.items()}
+        self.grow(stages[0].draws)
+
+    @property
+    def planned(self) -> int:
+        return self.stages[0].draws
 
     def grow(self, draws: int) -> None:
         """Plan for this many draws in all."""
-        axes = len(self._chains.shape)
-        so_far = (*[slice(None)] * axes, slice(self.progress.done))
 
         def grown(x: np.ndarray) -> np.ndarray:
-            larger = np.empty((*x.shape[:axes], draws, *x.shape[axes + 1 :]), x.dtype)
-            larger[so_far] = x[so_far]
+            larger = np.empty((*x.shape[:2], draws, *x.shape[3:]), x.dtype)
+            larger[:, :, : x.shape[2]] = x
             return larger
 
         self.draws, self.stats = (
             {name: grown(x) for name, x in table.items()} for table in (self.draws, self.stats)
         )
-        self.planned = draws
-        # Set now, so that what follows a discarded run does not depend on when it was stopped.
-        self._chains.iteration = self.start + draws * self.plan.thin
+        self.stages = [stage._replace(draws=draws) for stage in self.stages]
 
     def put(self, first: int, stored: Fit) -> None:
         """Take in draws that were made earlier."""
-        where = slice(None), slice(first, first + stored.stats["lp"].shape[1])
+        where = 0, slice(None), slice(first, first + stored.stats["lp"].shape[1])
         for table, parts in ((self.draws, stored.draws), (self.stats, stored.stats)):
             for name, part in parts.items():
                 table[name] = table[name].astype(np.result_type(table[name], part), copy=False)
                 table[name][where] = part
 
-    def fill(self) -> Iterator[int]:
-        """Yield the number of draws after each chunk. The chains' state moves only at the end."""
-        chains, (done, latest, sums, mishaps) = self._chains, self.progress
-        begin_stage(chains.bar, "sampling", self.planned)
-        chains.bar.update(done)
-        self._new = np.zeros_like(sums), np.zeros_like(mishaps)
-        wanted = range(done, self.planned)
-        for done, last in chains.advance(self.plan, latest, self.start, wanted, self._record):
+    def fill(self, after_chunk: Callable[[], None]) -> None:
+        """Make the draws that are still to be made."""
+        driver, thin, (done, state) = self.driver, self.stages[0].thin, self.progress
+        driver.monitor.begin("sampling", self.planned)
+        launched: dict[int, _Launched] = {}
+        waiting: tuple[Progress, dict[int, _Launched]] | None = None
+
+        def alongside(shard: int, chains: Chains, draws: range) -> None:
+            try:
+                kept: Kept | Exception = self._constrain(chains.trace, draws, tuple(self.draws))
+            except Exception as error:  # A callback in a derived quantity may raise anything.
+                kept = error
+            launched[shard] = _Launched(draws, chains.trace, kept)
+            if waiting:
+                self._store(shard, waiting[1][shard])
+
+        def settle(progress: Progress) -> None:
             while self._failures:
                 self._blank_derived(*self._failures.pop())
-            sums, mishaps = sums + self._new[0], mishaps + self._new[1]
-            self.progress = Progress(done, last, sums, mishaps)
-            yield done
-        chains.move_to(self.progress.latest)
+            self.progress = progress
+            driver.monitor.show(progress.done)
 
-    def fit(self, tuning: Tuning, seed: int, *dataset: int) -> Fit:
-        """The draws so far."""
-        where: Any = *dataset, slice(None), slice(self.progress.done)
-        return Fit(
-            draws={name: x[where] for name, x in self.draws.items()},
-            stats={name: x[where] for name, x in self.stats.items()},
-            parameters=self._parameters,
-            num_gradients=int(self._chains.target.num_gradients[dataset]),
-            seed=seed,
-            tuning=tuning,
-            superchains=self._settings.superchains,
-            model_problems=list(self.derived_problems),
-        )
-
-    def spread(self) -> Spread:
-        mean, absolute, square = self.progress.sums / self.progress.done
-        with np.errstate(all="ignore"):
-            within = np.mean(square - mean**2, axis=-2)
-            between = mean.var(axis=-2) * mean.shape[-2] / (mean.shape[-2] - 1)
-            tail_weight = np.sqrt(square.mean(axis=-2)) / absolute.mean(axis=-2)
-            return Spread(tail_weight, np.sqrt(1 + between / within))
-
-    def _record(self, chunk: Chunk) -> None:
-        names = tuple(self._outputs)
         try:
-            *values, log_det = chunk.constrain(names)
-        except Exception as error:  # A callback in a derived quantity may raise anything.
-            names = self._parameters
-            *values, log_det = chunk.constrain(names)
-            self._failures.append((chunk, error))
-        for name, value in zip(names, values, strict=True):
-            self.draws[name][chunk.where] = value
-        z, _, report = Draws.unpack(chunk.rows)
-        # Users know the density of u, not of the sampler's v.
-        stats = _stats(report._replace(log_density=report.log_density - log_det), self.plan)
-        for name, value in stats.items():
-            self.stats[name][chunk.where] = value
-        (sums, mishaps), rows = self._new, chunk.where[0]
-        mishaps[0, rows] = np.count_nonzero(report.diverging, axis=-1)
-        mishaps[1, rows] = np.count_nonzero(report.near_misses, axis=-1)
-        middle = self.middle[rows] if self._chains.target.leading else self.middle
-        with np.errstate(all="ignore"):
-            deviation = z - middle[..., None, :]
-            sums[0, rows] = np.einsum("...nd->...d", deviation)
-            sums[1, rows] = np.einsum("...nd->...d", np.abs(deviation, out=deviation))
-            sums[2, rows] = np.einsum("...nd,...nd->...d", deviation, deviation)
+            chunks = driver.advance(state, self.stages, self.firsts, done * thin, alongside)
+            for state, transitions in chunks:
+                if transitions % thin == 0:
+                    stored, waiting = (
+                        waiting,
+                        (Progress(transitions // thin, state), launched.copy()),
+                    )
+                    if stored:
+                        settle(stored[0])
+                        after_chunk()
+        finally:  # After Ctrl-C too.
+            if waiting:
+                for shard, chunk in waiting[1].items():
+                    self._store(shard, chunk)
+                settle(waiting[0])
+        after_chunk()
 
-    def _blank_derived(self, chunk: Chunk, error: Exception) -> None:
-        derived = tuple(name for name in self.draws if name not in self._parameters)
+    def _constrain(self, trace: Trace, draws: range, names: tuple[str, ...]) -> Kept:
+        return self.driver.constrain(self.progress.state.coordinates, trace, draws, names)
+
+    def _store(self, shard: int, chunk: _Launched) -> None:
+        layout, executor, names = self.driver.layout, self.driver.executor, tuple(self.draws)
+        chains = range(layout.chains)[shard * layout.width : (shard + 1) * layout.width]
+        where = (
+            slice(None),
+            slice(chains.start, chains.stop),
+            slice(chunk.draws.start, chunk.draws.stop),
+        )
+        try:
+            if isinstance(chunk.kept, Exception):
+                raise chunk.kept
+            kept = executor.fetch_stacked(chunk.kept)
+        except Exception as error:
+            names = self.parameters
+            kept = executor.fetch_stacked(self._constrain(chunk.trace, chunk.draws, names))
+            self._failures.append((where, error))
+        first = chunk.draws.start % layout.block
+        used = slice(None), slice(len(chains)), slice(first, first + len(chunk.draws))
+        for name, values in zip(names, kept.values, strict=True):
+            self.draws[name][where] = values[used]
+        kept = Kept([], kept.log_det[used], kept.scalars[used])
+        for name, values in _stats(kept.log_density, kept.info, self.stages[0]).items():
+            self.stats[name][where] = values
+
+    def _blank_derived(self, where: tuple[slice, ...], error: Exception) -> None:
+        derived = tuple(name for name in self.draws if name not in self.parameters)
         for name in derived:
             if self.draws[name].dtype.kind not in "fc":
                 self.draws[name] = self.draws[name].astype(float)
-            self.draws[name][chunk.where] = np.nan
+            self.draws[name][where] = np.nan
         cause = (str(error).strip() or repr(error)).splitlines()[-1]
         message = (
             f"derived raised an error ({cause}), so {', '.join(derived)} are NaN in the draws "
@@ -159,19 +156,19 @@ class Recording:
         self.derived_problems = self.derived_problems or [Problem("derived", derived, message)]
 
 
-def _stats(report: Report, plan: Plan) -> dict[str, np.ndarray]:
+def _stats(log_density: np.ndarray, info: Info, stage: Stage) -> dict[str, np.ndarray]:
+    acceptance_rate, _, step_size, energy, n_steps, diverging, saturated, *_ = map(np.asarray, info)
     stats = {
-        "lp": report.log_density,
-        "diverging": report.diverging > 0,
-        "acceptance_rate": report.acceptance_rate,
-        "step_size": report.step_size,
-        "n_steps": report.n_steps.astype(int),
+        "lp": log_density,
+        "diverging": diverging > 0,
+        "acceptance_rate": acceptance_rate,
+        "step_size": step_size,
+        "n_steps": n_steps.astype(int),
     }
-    if plan.method == "metropolis":
+    if not kernels.kernel(stage.kernel).needs_gradient:
         return stats
-    steps = report.n_steps / plan.thin
     return stats | {
-        "energy": report.energy,
-        "tree_depth": np.ceil(np.log2(steps + 1)).astype(int),
-        "reached_max_treedepth": steps >= MAX_STEPS - 1,
+        "energy": energy,
+        "tree_depth": np.ceil(np.log2(n_steps / stage.thin + 1)).astype(int),
+        "reached_max_treedepth": saturated > 0,
     }

@@ -1,164 +1,204 @@
-"""One data set, from its starts to a checked fit."""
+"""One data set or a batch of them, from the starts to checked fits.
+
+`sample`, `sample_many`, `extend` and checkpoints all go through here. Whatever the kept draws
+show, they are the result: they are never made again.
+"""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import jax
 import numpy as np
-from tqdm import tqdm
 
-from pullback.base.threads import one_blas_thread
-from pullback.model import Model
-from pullback.model.starts import Init
-from pullback.results import Fit, Problem
+from pullback.base.resources import memory_limit
+from pullback.results import Fit, Problem, Tuning
+from pullback.results.diagnostics import Diagnostics, diagnose
 from pullback.results.elements import Elements
-from pullback.sampling import continuation
-from pullback.sampling.chains import Chains
-from pullback.sampling.improper import level_tails
-from pullback.sampling.memory import bytes_needed, memory_limit
-from pullback.sampling.metric import DENSE_UP_TO
-from pullback.sampling.probes import probe, rounded_inputs, unseen_problems
-from pullback.sampling.recording import Recording
-from pullback.sampling.responses import ResponsiveWarmup
-from pullback.sampling.settings import Settings
-from pullback.sampling.starts import start
-from pullback.sampling.target import Target
+from pullback.sampling import kernels
+from pullback.sampling.backend.memory import bytes_needed
+from pullback.sampling.continuation import Continuation, describe_parameters
+from pullback.sampling.driver import Driver
+from pullback.sampling.health import examine
+from pullback.sampling.recording import Progress, Recording
+from pullback.sampling.state import WINDOW, RunState
+from pullback.sampling.transports import affine
+from pullback.sampling.warmup import Warmup
 
 # until_ess makes at most this many times the draws, and multiplies them by at most 4 at a time.
-_MOST_GROWTH, _MOST_GROWTH_AT_ONCE = 100, 4
+_MAX_GROWTH, _MAX_GROWTH_AT_ONCE = 100, 4
 _HOPELESS = {"frozen", "improper", "modes"}  # More draws cure none of these.
 
 
 class Run:
-    def __init__(self, chains: Chains, settings: Settings, rng: np.random.Generator) -> None:
-        self.chains, self.settings = chains, settings
-        self.warmup = ResponsiveWarmup(chains, settings, rng)
-        self.recording = Recording(chains, settings)
-        self.may_discard = True
+    """The kept draws, after warm-up."""
+
+    def __init__(
+        self, recording: Recording, tunings: Sequence[Tuning], landmarks: Sequence[np.ndarray]
+    ) -> None:
+        self.recording, self.driver = recording, recording.driver
+        self._tunings, self._landmarks = tunings, landmarks
 
     @classmethod
-    def start(cls, model: Model, settings: Settings, init: Init, bar: tqdm) -> Run:
-        rng = np.random.default_rng(settings.seed)
-        target = Target(model, settings)
-        state = start(target, settings, init, rng, alone=True)
-        return cls(Chains(target, state, rng, bar), settings, rng)
+    def after(cls, driver: Driver, warmups: Sequence[Warmup], state: RunState) -> Run:
+        settings, tunings, stages = driver.targets[0].settings, [], []
+        for each, metric in zip(
+            warmups, driver.executor.fetch(state.coordinates.metric), strict=True
+        ):
+            stage, iterations, events = each.outcome
+            stages.append(stage._replace(draws=settings.draws, thin=stage.thin * settings.thin))
+            has_length = kernels.kernel(stage.kernel).has_length
+            tuning = Tuning(
+                method=stage.kernel,
+                warmup=iterations,
+                step_size=stage.controls.step_size,
+                trajectory_length=stage.controls.length if has_length else None,
+                transitions_per_draw=stages[-1].thin,
+                metric=affine.describe(metric),
+                standardised=each.target.programs.standardised,
+                events=each.events + events,
+            )
+            tunings.append(tuning)
+        firsts = [each.transitions for each in warmups]
+        recording = Recording(driver, stages, firsts, Progress(0, state))
+        return cls(recording, tunings, [each.landmarks for each in warmups])
 
-    def warm_up(self, earlier: Fit | None = None, *, keep_starts: bool = False) -> None:
-        with one_blas_thread(self.chains.target.model.dimension > DENSE_UP_TO):
-            if earlier is None or not self._reuse_tuning(earlier, keep_starts):
-                self.warmup.run()
-        self.chains.journal = None
-        self._begin()
+    @classmethod
+    def resume(cls, driver: Driver, fit: Fit, stored: Continuation, planned: int) -> Run:
+        """Where ``fit`` stopped, with room for its draws, which are then to be `Recording.put`."""
+        state = driver.place([stored.coordinates], [stored.chains(driver.layout)])
+        stage = stored.stage._replace(draws=planned)
+        recording = Recording(driver, [stage], [stored.first], Progress(stored.done, state))
+        recording.derived_problems = [p for p in fit.model_problems if p.kind == "derived"]
+        return cls(recording, [fit.tuning], [stored.landmarks])
 
-    def finish(self, after_chunk: Callable[[], None] = lambda: None) -> Fit:
+    def count_from(self, fit: Fit) -> None:
+        """Once the draws of the fit that is resumed are in, go on from its count of gradients."""
+        self.driver.targets[0].num_gradients += fit.num_gradients - self._fit(0).num_gradients
+
+    def finish(self, after_chunk: Callable[[], None] = lambda: None) -> list[Fit]:
         """Make the kept draws and check them."""
+        recording, settings = self.recording, self.driver.targets[0].settings
         while True:
-            if not self._fill(after_chunk):
-                self._begin()
-                continue
-            fit = self._fit()
-            if self._is_first_round() and self.warmup.reject_slow_run(slowness(fit)):
-                self._begin()
-            elif (wanted := self._draws_wanted(fit)) > self.recording.planned:
-                self.recording.grow(wanted)
-            else:
-                return self._checked(fit)
+            recording.fill(after_chunk)
+            fits = [self._fit(i) for i in range(len(self._tunings))]
+            if (wanted := self._draws_wanted(fits[0])) == recording.planned:
+                break
+            recording.grow(wanted)
+        if self.driver.layout.datasets:
+            for fit, each in zip(
+                fits, _diagnose_each(recording.draws, settings.superchains), strict=True
+            ):
+                vars(fit)["diagnostics"] = each
+        further = functools.cache(self._further_draws)
+        for i, (fit, stored) in enumerate(zip(fits, self._continuations(), strict=True)):
+            target = self.driver.targets[i]
+            spent = target.num_gradients
+            fit.model_problems.extend(examine(fit, target, stored, lambda i=i: further()[i]))
+            fit.model_problems.extend(self._shortfall(fit))
+            fit.continuation.update(self._stored(i, stored))
+            # In place, since a copy would lose the diagnostics.
+            vars(fit)["num_gradients"] += target.num_gradients - spent
+        return fits
 
     def finish_or_interrupt(self, after_chunk: Callable[[], None] = lambda: None) -> Fit:
-        """`finish`, or after Ctrl-C the draws so far."""
+        """The one fit, or after Ctrl-C its draws so far."""
         try:
-            return self.finish(after_chunk)
+            return self.finish(after_chunk)[0]
         except KeyboardInterrupt:
             if not self.recording.progress.done:
                 raise
             return self.so_far()
 
     def so_far(self) -> Fit:
-        fit, recording = self._fit(), self.recording
+        fit, recording = self._fit(0), self.recording
         message = (
             f"The run was interrupted after {recording.progress.done} of {recording.planned} draws "
             "a chain, before its checks: read fit.problems. To go on, use pb.extend(model, fit)."
         )
         fit.model_problems.insert(0, Problem("incomplete", (), message))
-        fit.continuation.update(continuation.capture(self.warmup, recording))
+        fit.continuation.update(self._stored(0, self._continuations()[0]))
         return fit
 
-    def _begin(self) -> None:
-        self.recording.begin(self.warmup.kept_plan(), self.settings.draws)
+    def _fit(self, i: int) -> Fit:
+        recording, target = self.recording, self.driver.targets[i]
+        where = i, slice(None), slice(recording.progress.done)
+        steps = int(recording.stats["n_steps"][where].sum()) * target.has_gradient
+        return Fit(
+            draws={name: x[where] for name, x in recording.draws.items()},
+            stats={name: x[where] for name, x in recording.stats.items()},
+            parameters=recording.parameters,
+            num_gradients=target.num_gradients + steps,
+            seed=target.settings.seed,
+            tuning=self._tunings[i],
+            superchains=target.settings.superchains,
+            model_problems=list(recording.derived_problems),
+        )
 
-    def _fit(self) -> Fit:
-        return self.recording.fit(self.warmup.tuning(), self.settings.seed)
+    def _continuations(self) -> list[Continuation]:
+        recording, executor = self.recording, self.driver.executor
+        done, state = recording.progress
+        chains = executor.fetch_chains([(x.point, x.key, x.moments) for x in state.shards])
+        return [
+            Continuation(
+                coordinates,
+                *jax.tree.map(lambda x: x[:, 0], chains[i][:2]),
+                chains[i][2],
+                self._landmarks[i],
+                recording.stages[i],
+                recording.firsts[i],
+                done,
+                self.driver.targets[i].settings.thin,
+            )
+            for i, coordinates in enumerate(executor.fetch(state.coordinates))
+        ]
 
-    def _is_first_round(self) -> bool:
-        return self.may_discard and self.recording.planned == self.settings.draws
+    def _stored(self, i: int, continuation: Continuation) -> dict[str, np.ndarray]:
+        target = self.driver.targets[i]
+        if self.driver.layout.datasets:
+            return target.stamp
+        parameters = np.asarray(describe_parameters(target.model))
+        return continuation.arrays() | target.stamp | {"layout": parameters}
 
-    def _fill(self, after_chunk: Callable[[], None]) -> bool:
-        """Whether the draws were all made, and not rejected on the way."""
-        chunks = self.recording.fill()
-        while not (
-            self._is_first_round()
-            and self.warmup.reject_unsafe_run(*self.recording.progress.mishaps.sum(axis=1))
-        ):
-            if next(chunks, None) is None:
-                return True
-            after_chunk()
-        return False
-
-    def _reuse_tuning(self, earlier: Fit, keep_starts: bool) -> bool:
-        chains, settings = self.chains, self.settings
-        fresh = chains.state, chains.metric, chains.conditioning
-        continuation.adopt_tuning(self.warmup, earlier, keep_starts)
-        self.warmup.use_up_budget()
-        if settings.warmup is not None or self.warmup.confirms_tuning():
-            self.warmup.events.append("Reused the tuning of an earlier fit.")
-            return True
-        chains.state, chains.metric, chains.conditioning = fresh
-        chains.share_tuning()
-        self.warmup = ResponsiveWarmup(chains, settings, self.warmup.rng)
-        self.warmup.events.append("Tuned afresh, because the earlier tuning did not suit.")
-        return False
+    def _further_draws(self) -> list[np.ndarray]:
+        """Rows of ``z`` from beyond the kept draws, whose parameters may not all have been kept."""
+        recording, thin = self.recording, self.driver.targets[0].transitions_per_draw
+        done, state = recording.progress
+        stages = [stage._replace(draws=WINDOW, thin=thin) for stage in recording.stages]
+        firsts = [first + done * recording.stages[0].thin for first in recording.firsts]
+        for state, _ in self.driver.advance(state, stages, firsts):  # noqa: B007, B020
+            pass
+        traces = (trace for *_, trace in self.driver.inspect(state))
+        return [np.concatenate(trace.position[:, :WINDOW], dtype=float) for trace in traces]
 
     def _draws_wanted(self, fit: Fit) -> int:
-        done, settings = self.recording.planned, self.settings
+        done, target = self.recording.planned, self.driver.targets[0]
+        settings = target.settings
         if settings.until_ess is None or _HOPELESS & {problem.kind for problem in fit.problems}:
             return done
         reached = _least_ess(fit)
         if reached >= settings.until_ess:
             return done
         # An ESS is an estimate: aiming a little high spares a round. NaN means too few draws.
-        growth = np.fmin(1.1 * settings.until_ess / reached, _MOST_GROWTH_AT_ONCE)
-        wanted = min(math.ceil(done * growth), _MOST_GROWTH * settings.draws)
+        growth = np.fmin(1.1 * settings.until_ess / reached, _MAX_GROWTH_AT_ONCE)
+        wanted = max(done, min(math.ceil(done * growth), _MAX_GROWTH * settings.draws))
         # The old draws and the new are both held for a moment.
-        has_room = bytes_needed(self.chains.target.model, settings, done + wanted) < memory_limit()
+        has_room = bytes_needed(target.model, settings, done + wanted) < memory_limit()
         return wanted if has_room else done
 
-    def _checked(self, fit: Fit) -> Fit:
-        chains, goal = self.chains, self.settings.until_ess
-        fit.continuation.update(continuation.capture(self.warmup, self.recording))
-        found = probe(fit, chains, self.warmup.plan()) or unseen_problems(
-            fit, chains.target.model, level_tails(chains), self.recording.spread()
+    def _shortfall(self, fit: Fit) -> list[Problem]:
+        goal = self.driver.targets[0].settings.until_ess
+        if goal is None or _least_ess(fit) >= goal:
+            return []
+        message = (
+            f"The least ESS is {_least_ess(fit):.0f}, short of until_ess={goal:g}, after "
+            f"{self.recording.planned} draws a chain. A run stops at {_MAX_GROWTH} times "
+            "draws, when memory is full, or at a problem that more draws cannot cure. If "
+            "nothing else is reported, go on with pb.extend, or use thin=."
         )
-        fit.model_problems.extend(found + rounded_inputs(chains, self.warmup.plan()))
-        if goal is not None and not _least_ess(fit) >= goal:
-            message = (
-                f"The least ESS is {_least_ess(fit):.0f}, short of until_ess={goal:g}, after "
-                f"{self.recording.planned} draws a chain. A run stops at {_MOST_GROWTH} times "
-                "draws, when memory is full, or at a problem that more draws cannot cure. If "
-                "nothing else is reported, go on with pb.extend, or use thin=."
-            )
-            fit.model_problems.append(Problem("until_ess", fit.parameters, message))
-        # In place, since a copy would lose the diagnostics.
-        vars(fit)["num_gradients"] = int(chains.target.num_gradients)
-        return fit
-
-
-def slowness(fit: Fit) -> float:
-    """Draws per effective draw, for a run whose trouble more transitions could cure. Else 0."""
-    kinds = {problem.kind for problem in fit.problems}
-    if not kinds & {"low_ess", "r_hat"} or kinds - {"low_ess", "r_hat", "energy"}:
-        return 0.0
-    return fit.stats["lp"].size / fit.screening.least_ess
+        return [Problem("until_ess", fit.parameters, message)]
 
 
 def _least_ess(fit: Fit) -> float:
@@ -167,3 +207,13 @@ def _least_ess(fit: Fit) -> float:
     least = np.fmin(diagnostics.ess_bulk, diagnostics.ess_tail)
     chosen = [least[elements.span(name)] for name in fit.parameters or fit.draws]
     return float(np.fmin.reduce(np.concatenate(chosen)))
+
+
+def _diagnose_each(draws: dict[str, np.ndarray], superchains: int | None) -> list[Diagnostics]:
+    """All data sets' diagnostics in one pass, which is several times faster than one by one."""
+    count = len(next(iter(draws.values())))
+    every = {f"{i} {name}": x[i] for i in range(count) for name, x in draws.items()}
+    columns = np.reshape(
+        diagnose(Elements(every), superchains), (len(Diagnostics._fields), count, -1)
+    )
+    return [Diagnostics.of(columns[:, i]) for i in range(count)]

@@ -5,21 +5,25 @@ from __future__ import annotations
 import math
 import numbers
 import secrets
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, get_args
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
+import jax
 import numpy as np
 
 from pullback.base.arrays import as_count, as_seed
-from pullback.sampling.placement import agreed, parallelism, platform
+from pullback.model import Model
+from pullback.model.functions import suggestion
+from pullback.sampling import kernels
+from pullback.sampling.backend import devices
 
-Method: TypeAlias = Literal["auto", "hmc", "nuts", "metropolis"]
 Keep: TypeAlias = str | Sequence[str] | None
-_METHODS = get_args(Method)
+_METHODS = ("auto", *kernels.NAMES)
+STARTS = 32  # The points that warm-up explores from.
+MIN_CHAINS, _MAX_CHAINS_ON_CPU, _CHAINS_PER_ACCELERATOR = 4, 32, 1024  # By default.
 # From this many chains on, groups of them share a start, which nested R-hat needs.
-MANY_CHAINS = 64
-_SUPERCHAINS = 16
+_MANY_CHAINS, _SUPERCHAINS = 64, 16
 
 
 @dataclass(frozen=True)
@@ -51,39 +55,63 @@ class Settings:
     ) -> Settings:
         if method not in _METHODS:
             raise ValueError(f"method is {method!r}, but must be one of {_METHODS}.")
-        on_cpu = platform() == "cpu"
-        per_chain = isinstance(init, list | tuple)
-        if chains is None:
-            chains = max(4, parallelism()) if on_cpu else 1024 * parallelism()
-            chains = len(init) if per_chain else chains
+        on_cpu, per_chain = devices.on_cpu(), isinstance(init, list | tuple)
+        if chains is None and per_chain:
+            chains = len(init)
+        elif chains is None and on_cpu:
+            chains = min(max(MIN_CHAINS, devices.parallelism()), _MAX_CHAINS_ON_CPU)
+        elif chains is None:
+            chains = _CHAINS_PER_ACCELERATOR * devices.parallelism()
         chains = as_count(chains, "chains")
-        many = chains >= MANY_CHAINS
         if draws is None:
-            draws = 200 if many and not on_cpu else 1000
-        shares_starts = many and not per_chain and chains % _SUPERCHAINS == 0
+            draws = 200 if chains >= _MANY_CHAINS and not on_cpu else 1000
         return cls(
-            seed=agreed(secrets.randbits(31)) if seed is None else as_seed(seed),
+            seed=devices.agreed(secrets.randbits(31)) if seed is None else as_seed(seed),
             chains=chains,
             draws=as_count(draws, "draws"),
             warmup=None if warmup is None else as_count(warmup, "warmup", minimum=0),
             method=method,
             dtype=_as_dtype(dtype),
-            superchains=_SUPERCHAINS if shares_starts else None,
+            superchains=None if per_chain else _superchains(chains),
             thin=as_count(thin, "thin"),
             keep=_as_names(keep),
-            until_ess=as_ess(until_ess),
+            until_ess=as_positive(until_ess, "until_ess", 2000),
         )
+
+    def with_chains(self, chains: int) -> Settings:
+        """In place of the default number."""
+        return replace(self, chains=chains, superchains=_superchains(chains))
 
     def kept(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(name for name in names if self.keep is None or name in self.keep)
 
 
-def as_ess(ess: Any) -> float | None:
-    if ess is None:
+def kept_outputs(model: Model, keep: Collection[str] | None) -> dict[str, jax.ShapeDtypeStruct]:
+    """The shape of one draw of each name that is recorded, in the working precision."""
+    outputs = model.identity.outputs
+    for name in keep or ():
+        if name not in outputs:
+            raise ValueError(
+                f"keep has {name!r}, which is neither a parameter nor a derived quantity."
+                + suggestion(name, outputs)
+            )
+    return {
+        name: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype))
+        for name, x in outputs.items()
+        if keep is None or name in keep
+    }
+
+
+def as_positive(x: Any, name: str, example: int) -> float | None:
+    if x is None:
         return None
-    if isinstance(ess, bool) or not isinstance(ess, numbers.Real) or not 0 < float(ess) < math.inf:
-        raise ValueError(f"until_ess is {ess!r}, but must be a positive number, such as 2000.")
-    return float(ess)
+    if isinstance(x, bool) or not isinstance(x, numbers.Real) or not 0 < float(x) < math.inf:
+        raise ValueError(f"{name} is {x!r}, but must be a positive number, such as {example}.")
+    return float(x)
+
+
+def _superchains(chains: int) -> int | None:
+    return _SUPERCHAINS if chains >= _MANY_CHAINS and chains % _SUPERCHAINS == 0 else None
 
 
 def _as_names(keep: Any) -> tuple[str, ...] | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import os
 import warnings
 
@@ -15,12 +17,18 @@ from pullback.model import Model, refresh
 from pullback.model.solvers import explaining_failures
 from pullback.model.starts import Init
 from pullback.results import Fit, SamplingWarning
-from pullback.sampling import continuation
-from pullback.sampling.checkpointing import open_checkpoint, run_with_checkpoint
-from pullback.sampling.memory import require_room
-from pullback.sampling.progress import progress_bar
+from pullback.results.checkpoint import CheckpointFile
+from pullback.sampling import identity, kernels
+from pullback.sampling.backend.memory import fitted_to_memory, require_room
+from pullback.sampling.checkpointing import Checkpoint, open_checkpoint
+from pullback.sampling.continuation import Continuation, describe_parameters
+from pullback.sampling.driver import Driver
+from pullback.sampling.monitor import Monitor, monitoring
 from pullback.sampling.run import Run
-from pullback.sampling.settings import Keep, Method, Settings
+from pullback.sampling.settings import Keep, Settings
+from pullback.sampling.starts import find_start, start_from
+from pullback.sampling.target import Target
+from pullback.sampling.warmup import Warmup, first_chains, run_warmup
 
 
 def sample(
@@ -30,7 +38,7 @@ def sample(
     chains: int | None = None,
     draws: int | None = None,
     warmup: int | None = None,
-    method: Method = "auto",
+    method: str = "auto",
     init: Init = None,
     dtype: DTypeLike = np.float64,
     progress: bool | None = None,
@@ -39,6 +47,7 @@ def sample(
     thin: int = 1,
     keep: Keep = None,
     tuning: Fit | None = None,
+    max_time: float | None = None,
 ) -> Fit:
     """Draw from a model's posterior. The defaults need no tuning.
 
@@ -47,11 +56,12 @@ def sample(
 
     Args:
         seed: An int or a JAX key. ``fit.seed`` holds the one that was used.
-        chains: By default one for each core and at least 4, or 1,024 on a GPU.
+        chains: By default one for each core, from 4 to 32, or 1,024 on a GPU. Fewer if they
+            would not fit in memory.
         draws: Kept for each chain. By default 1,000, or 200 with many chains on a GPU.
         warmup: Iterations for each chain. By default 200, and more if the posterior is hard.
-        method: ``"auto"`` is jittered HMC, turning to NUTS where that does better, and to
-            random-walk Metropolis for a small density that JAX cannot differentiate.
+        method: ``"hmc"``, ``"nuts"`` or ``"metropolis"``. ``"auto"`` is HMC, or Metropolis for a
+            small density that JAX cannot differentiate.
         init: Natural-scale starts for some or all parameters: one dict, or a list with one for
             each chain, or a mode from `find_map`.
         dtype: ``float64`` or ``float32``, whatever JAX's own setting is.
@@ -63,26 +73,63 @@ def sample(
         keep: The parameters and derived quantities to record. By default all.
         tuning: An earlier fit of this model, perhaps to other data. Its tuning replaces warm-up
             if a short trial shows that it suits.
+        max_time: In seconds from the call. The run then ends as after Ctrl-C, or with a
+            `TimeoutError` if it has no draws yet.
     """
-    refresh(model)
-    require_right_log_dets(model)
-    settings = Settings.resolve(
-        seed, chains, draws, warmup, method, dtype, init, thin, keep, until_ess
-    )
-    with working_precision(settings.dtype), progress_bar(progress) as bar, explaining_failures():
-        require_room(model, settings, settings.draws)
-        if tuning is not None:
-            _require_same_parameters(model, tuning)
-        with open_checkpoint(checkpoint) as file:
-            if file:
-                fit = run_with_checkpoint(
-                    file, model, settings, init, tuning, bar, seeded=seed is not None
-                )
-            else:
-                run = Run.start(model, settings, init, bar)
-                run.warm_up(tuning, keep_starts=init is not None)
-                fit = run.finish_or_interrupt()
+    with monitoring(progress, max_time) as monitor:
+        refresh(model)
+        require_right_log_dets(model)
+        settings = Settings.resolve(
+            seed, chains, draws, warmup, method, dtype, init, thin, keep, until_ess
+        )
+        has_default_chains = chains is None and not isinstance(init, list | tuple)
+        with working_precision(settings.dtype), explaining_failures():
+            settings = fitted_to_memory(model, settings) if has_default_chains else settings
+            require_room(model, settings, settings.draws)
+            if tuning is not None:
+                _require_same_parameters(model, tuning)
+            with open_checkpoint(checkpoint) as file:
+                # What the call leaves open is taken from the file, which may be another machine's.
+                if stored := file and file.description and file.description["settings"]:
+                    if seed is None:
+                        settings = dataclasses.replace(settings, seed=stored["seed"])
+                    if has_default_chains:
+                        settings = settings.with_chains(stored["chains"])
+                fit = _fit(Target(model, settings), init, tuning, monitor, file)
     return warn_of_problems(fit)
+
+
+def _fit(
+    target: Target, init: Init, tuning: Fit | None, monitor: Monitor, file: CheckpointFile | None
+) -> Fit:
+    driver = Driver([target], monitor)
+    start = fresh = find_start(target, init, driver.layout, driver.compile_ahead)
+    earlier = tuning and Continuation.of(tuning, "tuning")
+    if earlier:
+        _adopt_method(target, earlier.stage.kernel)
+        start = start_from(target, earlier, fresh, keep_starts=init is not None)
+    warmup = Warmup(target, init, fresh, driver.layout, earlier)
+    state = driver.place([start.coordinates], [first_chains(target, start.point, driver.layout)])
+    if file is None:
+        return Run.after(
+            driver, [warmup], run_warmup(driver, [warmup], state)
+        ).finish_or_interrupt()
+
+    checkpoint = Checkpoint(file, driver, identity.describe(target, fresh, tuning))
+    run = checkpoint.stored_draws()
+    if isinstance(run, Fit):
+        return run
+    try:
+        if run is None:
+            state, begin = checkpoint.stored_warmup(warmup) or (state, 0)
+            note = functools.partial(checkpoint.note_warmup, warmup)
+            run = Run.after(driver, [warmup], run_warmup(driver, [warmup], state, begin, note))
+        fit = run.finish_or_interrupt(functools.partial(checkpoint.note_draws, run))
+    except KeyboardInterrupt:
+        checkpoint.flush_warmup()
+        raise
+    checkpoint.save(fit)
+    return fit
 
 
 def warn_of_problems(fit: Fit) -> Fit:
@@ -97,8 +144,16 @@ def warn_of_problems(fit: Fit) -> Fit:
 
 
 def _require_same_parameters(model: Model, tuning: Fit) -> None:
-    if continuation.state_of(tuning, "tuning")["layout"] != continuation.layout(model):
+    Continuation.of(tuning, "tuning")
+    if tuning.continuation["layout"] != describe_parameters(model):
         raise ValueError(
             "tuning is from a model whose parameters differ from this one's in name, shape, order "
             "or hierarchy. Leave it out."
         )
+
+
+def _adopt_method(target: Target, method: str) -> None:
+    is_possible = kernels.kernel(method).needs_gradient == target.has_gradient
+    if not is_possible or target.settings.method not in ("auto", method):
+        raise ValueError(f"tuning is from a run by {method!r}. Pass method={method!r}, or drop it.")
+    target.method = method

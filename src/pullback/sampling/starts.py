@@ -1,56 +1,158 @@
-"""Where each chain begins."""
+"""Where the scouts begin: many more points than there are chains, placed by the declared priors."""
 
 from __future__ import annotations
 
-import itertools
+from collections.abc import Callable
+from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from pullback.model.starts import NARROWEST_TRY, Init, find_starts
-from pullback.sampling.kernels import State
-from pullback.sampling.programs import kept_outputs
-from pullback.sampling.settings import Settings
+from pullback.base.arrays import Numbers
+from pullback.distributions.locations import mode_and_width
+from pullback.model import Model
+from pullback.model.definition import Declaration, bijector_of
+from pullback.model.starts import Init, find_starts, names_given
+from pullback.sampling.backend.layout import Layout
+from pullback.sampling.continuation import Continuation
+from pullback.sampling.kernels import Point
+from pullback.sampling.settings import MIN_CHAINS, STARTS
 from pullback.sampling.target import Target
+from pullback.sampling.transports import Coordinates
+from pullback.sampling.transports.affine import diagonal
 
-_RANDOM_WALK_UP_TO = 20  # Dimensions in which method="auto" may do without a gradient.
-# Rounding hides every change of energy below this, which exp of an unscaled covariate soon reaches.
-_HOPELESSLY_LOW = -1e15
-
-
-def start(
-    target: Target, settings: Settings, init: Init, rng: np.random.Generator, *, alone: bool
-) -> State:
-    """States in non-centred coordinates. This also finds out whether there is a gradient."""
-    latest: list[np.ndarray] = []
-    tries = itertools.count()
-
-    def is_usable(u: np.ndarray) -> np.ndarray:
-        if alone and not latest:  # Not earlier, so that bad input is refused at once.
-            method = "hmc" if settings.method == "auto" else settings.method
-            target.compile_ahead(method, tuple(kept_outputs(target.model, settings.keep)))
-        try:
-            point = target.inspect(u)
-        except (ValueError, NotImplementedError) as error:
-            _do_without_gradient(target, settings, error)
-            point = target.inspect(u)
-        latest[:] = point.v, point.log_density, point.gradient
-        usable = np.isfinite(point.log_density) & np.isfinite(point.gradient).all(axis=1)
-        if init is None and next(tries) < NARROWEST_TRY:
-            usable &= point.log_density > _HOPELESSLY_LOW
-        return usable
-
-    count = settings.superchains or settings.chains
-    find_starts(target.model, init, count, rng, is_usable)
-    return State(*(np.repeat(x, settings.chains // count, axis=0) for x in latest))
+# A start moves towards its centre, by this factor, for as long as that gains more than this much
+# log density. So a coefficient of an unscaled covariate finds its own size.
+_SHRINKAGE, _HOPELESS, _MAX_SHRINKS = 4, 1e4, 16
 
 
-def _do_without_gradient(target: Target, settings: Settings, error: Exception) -> None:
-    """The model has been traced already, so it is differentiation that raised ``error``."""
-    if not target.has_gradient:
-        raise error
-    if settings.method != "auto" or target.model.dimension > _RANDOM_WALK_UP_TO:
-        raise ValueError(
-            f"JAX cannot differentiate this model: {error} Rewrite that part, or use "
-            'method="metropolis", which needs no gradient but is slow in many dimensions.'
-        ) from error
-    target.has_gradient = False
+class Proposals(NamedTuple):
+    """The randomness of some starts, one to a row."""
+
+    offset: Numbers  # From the centre, in widths.
+    choice: Numbers  # Of a mixture's component.
+    uses_prior: Numbers  # If not, the centre is 0 and the width is 1.
+    boldness: Numbers  # A wide prior's width is taken to this power, from 0 to 1.
+
+
+class Start(NamedTuple):
+    coordinates: Coordinates
+    point: Point  # For each chain and scout.
+
+
+def starts_are_given(model: Model, init: Init) -> bool:
+    """Whether the user has placed each chain. It then has no scouts."""
+    return isinstance(init, list | tuple) or set(names_given(init)) >= set(model.definition.params)
+
+
+def find_start(
+    target: Target, init: Init, layout: Layout, on_checked: Callable[[], None] = lambda: None
+) -> Start:
+    """A first metric, and the points in it. Among many chains, consecutive ones share a point.
+
+    ``on_checked`` is called once the input has passed the checks that need no compiling.
+    """
+    model, rng = target.model, np.random.default_rng([target.settings.seed, 0])
+    is_given = starts_are_given(model, init)
+    count = min(layout.chains, STARTS) * layout.scouts
+    if is_given:
+        count = layout.chains if isinstance(init, list | tuple) else 1
+    known: dict[bytes, Point] = {}
+
+    def evaluate(u: np.ndarray) -> Point:
+        if u.tobytes() not in known:
+            known.clear()
+            known[u.tobytes()] = target.evaluate(target.identity, u, are_u=True).point
+        return known[u.tobytes()]
+
+    def propose(fill: Callable[[np.ndarray], np.ndarray]) -> np.ndarray | None:
+        on_checked()
+        return None if is_given else _from_priors(target, count, rng, fill, evaluate)
+
+    needed = count if is_given else min(count, layout.chains, MIN_CHAINS)
+    with np.errstate(all="ignore"):
+        u = find_starts(model, init, count, rng, lambda u: _is_finite(evaluate(u)), propose, needed)
+        found = evaluate(u)
+    # A small gradient says nothing of the scale: it may be at a mode.
+    scale = np.maximum(np.median(np.abs(found.gradient), axis=0), 1) ** -0.5
+    centre = found.position.mean(axis=0)
+    metric = diagonal(centre, scale, target.dtype)
+    z = (found.position - metric.centre) / metric.scale
+    whitened = Point(z, found.log_density + metric.log_det, found.gradient * metric.scale)
+    rows = np.arange(layout.chains)[:, None] * min(len(u), layout.chains) // layout.chains
+    rows = (rows + (not is_given) * np.arange(layout.scouts) * layout.chains) % len(u)
+    point = jax.tree.map(lambda x: x[rows].astype(target.dtype), whitened)
+    return Start(target.identity._replace(metric=metric), point)
+
+
+def start_from(target: Target, earlier: Continuation, fresh: Start, *, keep_starts: bool) -> Start:
+    """The coordinates of a fit to other data, and its last draws if they are usable."""
+    settings, (chains, scouts) = target.settings, fresh.point.log_density.shape
+    coordinates = jax.tree.map(
+        lambda x, like: x.astype(like.dtype), earlier.coordinates, fresh.coordinates
+    )
+    count, last = settings.superchains or chains, earlier.point.position
+    point = target.evaluate(coordinates, last[np.arange(count) * len(last) // count]).point
+    if keep_starts or not _is_finite(point).all():
+        u = target.evaluate(fresh.coordinates, fresh.point.position[:: chains // count, 0]).u
+        point = target.evaluate(coordinates, u, are_u=True).point
+    rows = np.arange(count).repeat(chains // count)[:, None].repeat(scouts, axis=1)
+    return Start(coordinates, jax.tree.map(lambda x: x[rows].astype(target.dtype), point))
+
+
+def _is_finite(point: Point) -> np.ndarray:
+    return np.isfinite(point.log_density) & np.isfinite(point.gradient).all(axis=1)
+
+
+def _from_priors(
+    target: Target,
+    count: int,
+    rng: np.random.Generator,
+    fill: Callable[[np.ndarray], np.ndarray],
+    evaluate: Callable[[np.ndarray], Point],
+) -> np.ndarray:
+    """Half lie near the priors' modes, a quarter across their widths, and a quarter ignore them."""
+    shape, place = (2 * STARTS, target.model.dimension), np.arange(2 * STARTS)[:, None] / count
+    # Far out, a solver can take hours.
+    boldness = np.clip(4 * place - 2, 0, 1) * target.programs.has_bounded_cost
+    proposals = Proposals(
+        rng.uniform(-2, 2, shape), rng.uniform(size=shape), place < 0.75, boldness
+    )
+
+    def at(shrinks: int) -> tuple[np.ndarray, np.ndarray]:
+        shrunk = proposals._replace(offset=proposals.offset / _SHRINKAGE**shrinks)
+        u = target.call(locate, jax.tree.map(lambda x: x.astype(target.dtype), shrunk))
+        point = evaluate(u := fill(u[:count].astype(float)))
+        return u, np.where(_is_finite(point), point.log_density, -np.inf)
+
+    (u, level), is_open = at(0), np.ones(count, bool)
+    for shrinks in range(1, _MAX_SHRINKS + 1):
+        inner, inner_level = at(shrinks)
+        is_open &= ~(inner_level - level < _HOPELESS)
+        if not is_open.any():
+            break
+        u, level = np.where(is_open[:, None], inner, u), np.where(is_open, inner_level, level)
+    return u
+
+
+def locate(model: Model, proposals: Proposals) -> Array:
+    """The ``u`` of each start. A child is placed given its parents."""
+
+    def one(proposal: Proposals) -> Array:
+        offsets, choices, parts = model.split(proposal.offset), model.split(proposal.choice), {}
+
+        def visit(name: str, prior: Declaration) -> Array:
+            bijector, offset = bijector_of(prior), offsets[name]
+            parts[name] = offset * bijector.start_scale
+            if found := mode_and_width(prior, choices[name]):
+                mode, width = found
+                u = mode + offset * jnp.where(width > 1, width ** proposal.boldness[0], width)
+                parts[name] = jnp.where((proposal.uses_prior[0] > 0) & jnp.isfinite(u), u, offset)
+            return bijector.forward(parts[name])
+
+        model.definition.walk(model.data, visit)
+        return model.join(parts)
+
+    return jax.lax.map(one, proposals)

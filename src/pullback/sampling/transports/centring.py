@@ -1,4 +1,4 @@
-"""The sampler's own coordinates for hierarchical parameters.
+"""Partial centring: the sampler's own coordinates for hierarchical parameters.
 
 Take ``u ~ Normal(m, s)``, where ``m`` or ``s`` depends on other parameters, and let the rest of the
 density look like ``h u - k u^2 / 2``. Given its parents, ``u`` is then normal with variance
@@ -12,16 +12,14 @@ a shift and scale of one shape: a Beta narrows as its shapes grow, and so makes 
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pullback.base.arrays import Numbers, as_float, is_known
+from pullback.base.arrays import Numbers, is_known
 from pullback.base.linalg import cholesky, log_diagonal, matvec, solve_lower, weighted_gram
-from pullback.bijectors.bounds import ABOVE, BELOW
-from pullback.bijectors.vectors import helmert_variances, to_helmert
 from pullback.distributions import (
     Beta,
     Dirichlet,
@@ -32,21 +30,76 @@ from pullback.distributions import (
     MultivariateNormal,
     Truncated,
 )
+from pullback.distributions.base import Pullback
 from pullback.distributions.location_scale import LocationScale, standard_normal_log_density
+from pullback.distributions.locations import has_one_bound, location_and_scale
 from pullback.model import Model
-from pullback.model.definition import Declaration, bijector_of
-
-# k then h, shaped (2, dimension). Entries for other parameters are not read.
-Conditioning: TypeAlias = Numbers
+from pullback.model.definition import Declaration, Evaluation, bijector_of, pull_back
 
 
-class Position(NamedTuple):
-    """A model at a point ``v``."""
+class Located(NamedTuple):
+    """A model at a point ``v``, before its likelihood."""
 
     u: Array
-    values: dict[str, Array]
-    log_density: Array  # Of v.
+    prior: Evaluation  # Its terms sum to the density of v under the declared priors.
     log_det: Array  # Of du/dv.
+
+
+class PartialCentring(NamedTuple):
+    """``k`` and ``h`` for each element of ``u``. Only those of hierarchical parameters are read."""
+
+    curvature: Numbers
+    slope: Numbers
+
+    def forward(self, model: Model, v: Array) -> tuple[Array, Array]:
+        point = self.locate(model, v)
+        return point.u, point.log_det
+
+    def inverse(self, model: Model, u: Array) -> Array:
+        parts = model.split(u)
+
+        def visit(name: str, prior: Declaration) -> Array:
+            x = bijector_of(prior).forward(parts[name])
+            if own := self._map_of(model, name, prior):
+                parts[name] = own.standardised(parts[name])
+            return x
+
+        model.definition.walk(model.data, visit)
+        return model.join(parts)
+
+    def log_density(self, model: Model, v: Array, perturbation: Array | None = None) -> Array:
+        """Of ``v``.
+
+        ``perturbation`` is added to each hierarchical ``u`` after its own prior is evaluated, so
+        the gradient in it is that of the rest of the density.
+        """
+        prior = self.locate(model, v, perturbation).prior
+        return model.definition.with_user_terms(prior, model.data).log_density()
+
+    def locate(self, model: Model, v: Array, perturbation: Array | None = None) -> Located:
+        parts, log_dets = model.split(v), [jnp.zeros((), v.dtype)]
+
+        def visit(name: str, prior: Declaration) -> Pullback:
+            if not (own := self._map_of(model, name, prior)):
+                return pull_back(prior, parts[name])
+            # The prior is read from the residual, which u has lost where the scale is tiny.
+            residual = own.residual(parts[name])
+            log_shrink, log_scale = own.log_dets()
+            log_prior = own.log_prior(residual) + jnp.where(
+                jnp.all(own.prior._is_valid()), 0, jnp.nan
+            )
+            log_dets.append(log_shrink + log_scale)
+            u = parts[name] = own.declared(residual)
+            if perturbation is not None:
+                u = u + model.split(perturbation)[name]
+            return Pullback(bijector_of(prior).forward(u), log_prior, log_shrink)
+
+        prior = model.definition.evaluate_priors(model.data, visit)
+        return Located(model.join(parts), prior, jnp.asarray(sum(log_dets)))
+
+    def _map_of(self, model: Model, name: str, prior: Declaration) -> Any:
+        form = _form_of(model, name, prior)
+        return form and form(prior, *(model.split(row)[name] for row in self))
 
 
 class _Elementwise:
@@ -54,7 +107,7 @@ class _Elementwise:
 
     def __init__(self, prior: Distribution, curvature: Array, slope: Array) -> None:
         self.prior = prior
-        self.loc, self.scale = _location_and_scale(prior)
+        self.loc, self.scale = location_and_scale(prior)
         gain = curvature * self.scale * self.scale
         self.shrink = jax.lax.rsqrt(1 + gain)
         self.shift = self.scale * (slope - curvature * self.loc) / (1 + gain)
@@ -107,41 +160,14 @@ class _Correlated:
         return jnp.sum(standard_normal_log_density(residual))
 
 
-def _log_gamma_moments(concentration: Numbers) -> tuple[Array, Array]:
-    """The mean and variance of the log of a Gamma: the digamma and trigamma functions, roughly."""
-    a = as_float(concentration)
-    return jnp.log(a + 0.5) - 1 / a, 1 / (a + 0.5) + (1 / a) ** 2
-
-
-def _location_and_scale(prior: Numbers) -> tuple[Numbers, Numbers]:
-    """Of ``u``."""
-    if isinstance(prior, LocationScale | LogNormal):
-        return prior.loc, prior.scale
-    if isinstance(prior, Truncated):
-        # The mode and the curvature there of the log distance from the bound, for a normal.
-        loc, scale = _location_and_scale(prior.base)
-        inside = loc - prior.lower if prior.upper is None else prior.upper - loc
-        log_mode = jnp.arcsinh(inside / scale / 2)
-        return log_mode + jnp.log(scale), jnp.sqrt(jax.nn.sigmoid(-2 * log_mode))
-    if isinstance(prior, Beta):
-        (mean_a, variance_a), (mean_b, variance_b) = map(_log_gamma_moments, (prior.a, prior.b))
-        return mean_a - mean_b, jnp.sqrt(variance_a + variance_b)
-    mean, variance = _log_gamma_moments(prior.concentration)
-    if isinstance(prior, Dirichlet):
-        return to_helmert(mean), jnp.sqrt(helmert_variances(variance))
-    if isinstance(prior, Gamma):
-        return mean - jnp.log(prior.rate), jnp.sqrt(variance)
-    return jnp.log(prior.scale) - mean, jnp.sqrt(variance)
-
-
 def _form_of(model: Model, name: str, prior: Declaration) -> type | None:
     # A parent that only shifts u, as a Gamma's rate or a HalfNormal's scale does, makes no funnel.
     if not model.definition.parents(name):
         return None
     if isinstance(prior, MultivariateNormal):
         return None if is_known(prior.scale_tril) else _Correlated
-    if isinstance(prior, Truncated) and prior._interval.cases in ((ABOVE,), (BELOW,)):
-        prior = prior.base if isinstance(prior.base, LocationScale) else prior
+    if isinstance(prior, Truncated) and has_one_bound(prior):
+        prior = prior.base
     if isinstance(prior, LocationScale | LogNormal):
         moving = prior.loc, prior.scale
     elif isinstance(prior, Beta):
@@ -170,63 +196,3 @@ def classify(model: Model) -> tuple[tuple[str, ...], tuple[str, ...]]:
     shapes = {slot.name: slot.shape for slot in model.slots}
     jax.eval_shape(trace, model)
     return tuple(standardised), tuple(without_prior)
-
-
-def position(
-    model: Model, conditioning: Conditioning, v: Array, nudge: Array | None = None
-) -> Position:
-    """Evaluate a model at ``v``.
-
-    ``nudge`` moves each hierarchical ``u`` behind its own prior's back, so the gradient in it is
-    that of the rest of the density.
-    """
-    point = prior_position(model, conditioning, v, nudge)
-    total = sum(model.definition.user_terms(point.values, model.data).values(), point.log_density)
-    # A chain would accept +inf and never leave it. NaN is rejected, and counts as a divergence.
-    return point._replace(log_density=total + jnp.where(total == jnp.inf, jnp.nan, 0))
-
-
-def prior_position(
-    model: Model, conditioning: Conditioning, v: Array, nudge: Array | None = None
-) -> Position:
-    """`position`, with the density of the declared priors alone."""
-    parts, data = model.split(v), model.data
-    terms, log_dets = [], [jnp.zeros((), v.dtype)]
-
-    def visit(name: str, prior: Declaration) -> Array:
-        if form := _form_of(model, name, prior):
-            own = form(prior, *(model.split(row)[name] for row in conditioning))
-            # The prior is read from the residual, which u has lost where the scale is tiny.
-            residual = own.residual(parts[name])
-            log_shrink, log_scale = own.log_dets()
-            terms.extend([own.log_prior(residual), log_shrink])
-            terms.append(jnp.where(jnp.all(own.prior._is_valid()), 0, jnp.nan))
-            log_dets.append(log_shrink + log_scale)
-            parts[name] = own.declared(residual)
-            moved = parts[name] if nudge is None else parts[name] + model.split(nudge)[name]
-            return bijector_of(prior).forward(moved)
-        x, *own_terms = (
-            prior.pull_back(parts[name])
-            if isinstance(prior, Distribution)
-            else prior.forward_and_log_det(parts[name])
-        )
-        terms.extend(own_terms)
-        return x
-
-    values = model.definition.walk(data, visit)
-    return Position(model.join(parts), values, jnp.asarray(sum(terms)), jnp.asarray(sum(log_dets)))
-
-
-def standardise(model: Model, conditioning: Conditioning, u: Array) -> Array:
-    """The ``v`` that `position` takes to ``u``."""
-    parts = model.split(u)
-
-    def visit(name: str, prior: Declaration) -> Array:
-        x = bijector_of(prior).forward(parts[name])
-        if form := _form_of(model, name, prior):
-            own = form(prior, *(model.split(row)[name] for row in conditioning))
-            parts[name] = own.standardised(parts[name])
-        return x
-
-    model.definition.walk(model.data, visit)
-    return model.join(parts)

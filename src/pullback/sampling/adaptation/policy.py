@@ -1,0 +1,248 @@
+"""Which stage of warm-up comes next. This is plain arithmetic on the summaries so far.
+
+Warm-up is a generator, which yields a `Stage`, is sent its `Summary`, and returns the `Outcome`.
+It has no other input, so a list of summaries is all that it takes to resume one.
+
+- The step size is that at which the kernel's target acceptance is met.
+- The trajectory length maximises the slowest moment's squared jump over the root of its cost
+  (Wang, Mohamed and de Freitas, 2013). For a Gaussian that is about a quarter turn of its widest
+  axis, so the search starts there, and doubles.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from pullback.sampling import kernels
+from pullback.sampling.kernels import MAX_STEPS
+from pullback.sampling.stages import QUARTER_TURN, Controls, Stage, Summary
+from pullback.sampling.state import SCOUT_WINDOW, WINDOW
+
+import os
+
+E = lambda k, d: eval(os.environ.get(k, repr(d)))
+Result = TypeVar("Result")
+Stages: TypeAlias = Generator[Stage, Summary, Result]
+
+# In iterations. The plan is what an easy posterior gets.
+_EXPLORING = 3 * (SCOUT_WINDOW,)
+_LEARNING = E("LEARN", (16, 32, 64))
+_TUNING = 64
+PLANNED = sum(_EXPLORING) + sum(_LEARNING) + _TUNING
+_MAX_ITERATIONS = 3200  # Of a default warm-up.
+_MAX_STRETCH = 10  # Of the plan's later windows, to fill a long warm-up.
+_TRIAL = 15, 50  # Of an earlier tuning: to reach the new posterior, and to judge it.
+
+_MAX_SCOUTING, _MAX_APPROACHES, _MAX_EXTENSIONS, _MAX_STEP_CUTS = E("SCOUT", 9), 25, 5, 5
+_FEW = 0.1  # Among many chains, a few always seem to climb.
+_SETTLED_R_HAT = 1.3
+_MAX_WIDEST_SD = 4.0
+_STEP_CUT = 0.6
+_OFTEN = 0.02  # Of the transitions.
+_SLOW = E("SLOW", 0.45)
+
+
+class Options(NamedTuple):
+    kernel: str
+    dimension: int
+    scouts: int  # For each chain.
+    warmup: int | None = None  # If given, it is exact.
+    earlier: Stage | None = None  # A tuning to try first.
+
+
+class Outcome(NamedTuple):
+    stage: Stage  # By which the kept draws are to be made.
+    iterations: int
+    events: tuple[str, ...]
+
+
+def warm_up(options: Options) -> Stages[Outcome]:
+    policy = _Policy(options)
+    if options.earlier is None or not (yield from policy.reuse(options.earlier)):
+        yield from policy.explore()
+        yield from policy.learn()
+        summary = yield from policy.settle()
+        summary = yield from policy.guard_step_size(summary)
+        yield from policy.choose_length(summary)
+    yield from policy.use_up_budget()
+    return Outcome(policy.stage(0), policy.spent, tuple(policy.events))
+
+
+class _Policy:
+    def __init__(self, options: Options) -> None:
+        self.options, self.kernel = options, kernels.kernel(options.kernel)
+        self.unit_step_size = self.kernel.unit_step_size(options.dimension)
+        self.thin = self.kernel.transitions_per_draw(options.dimension)
+        self.tuning = Controls()
+        self.spent, self.prelude = 0, ""
+        self.events: list[str] = []
+        self.budget = _MAX_ITERATIONS if options.warmup is None else options.warmup
+        self.shrinkage = min(1, self.budget / PLANNED)
+        self.stretch = 1
+        if options.warmup is not None:
+            self.stretch = max(1, min(self.budget // (2 * PLANNED), _MAX_STRETCH))
+
+    def reuse(self, earlier: Stage) -> Stages[bool]:
+        """Whether a tuning that was made for other data is kept."""
+        self.tuning = earlier.controls
+        if self.options.warmup is None:
+            for size in _TRIAL:
+                summary = yield from self.run(size)
+            if not self.suits(summary):
+                self.tuning, self.prelude = Controls(), "restart"
+                self.events.append("Tuned afresh, because the earlier tuning did not suit.")
+                return False
+        self.events.append("Reused the tuning of an earlier fit.")
+        return True
+
+    def suits(self, summary: Summary) -> bool:
+        target = self.kernel.target_acceptance(self.options.dimension)
+        is_safe = summary.unresolved == 0 or self.tuning.max_refinements == 0
+        is_tuned = summary.acceptance > 0.85 * target and summary.misfit < 2
+        return is_safe and is_tuned and _has_settled(summary) and summary.climbing < _FEW
+
+    def explore(self) -> Stages[None]:
+        """Bring many scouts to the posterior, commit to some as chains, and bring those in."""
+        summary, scouts = None, self.options.scouts
+        reserved = self.planned(sum(_LEARNING) + _TUNING) * self.stretch
+
+        def is_on_its_way(summary: Summary) -> bool:
+            is_tuned = summary.acceptance > _FEW and 1 / 4 < summary.relief < 4
+            is_moving = summary.climbing + summary.climbing_strays >= _FEW or not is_tuned
+            return is_moving and self.can_afford(SCOUT_WINDOW + reserved)
+
+        for i, size in enumerate(filter(None, map(self.planned, _EXPLORING))):
+            summary = yield from self.approach(size, scouts, recentre=i % 2 == 0)
+        for i in range(_MAX_SCOUTING):
+            if summary and is_on_its_way(summary):
+                summary = yield from self.approach(SCOUT_WINDOW, scouts, recentre=i % 2 == 1)
+        yield Stage(self.options.kernel, self.tuning, 0, prelude="commit")
+        for i in range(_MAX_APPROACHES):
+            if summary and is_on_its_way(summary):
+                summary = yield from self.approach(SCOUT_WINDOW, 1, recentre=i % 2 == 0)
+
+    def approach(self, size: int, scouts: int, recentre: bool) -> Stages[Summary]:
+        # Only HMC has a greedy form, and a long trajectory under a poor metric is wasted.
+        kernel = "hmc" if self.kernel.needs_gradient else self.options.kernel
+        greedy = {"greedy": True, "max_refinements": 0, "splitting": False, "jitter": 0.6}
+        return self.refit(size, recentre, kernel=kernel, scouts=scouts, gain=1.5, **greedy)
+
+    def learn(self) -> Stages[None]:
+        for i, size in enumerate(_LEARNING):
+            size = self.planned(size) * self.stretch
+            if size and (yield from self.refit(size, recentre=i < 2)).strays:
+                self.prelude = "regroup"
+
+    def settle(self) -> Stages[Summary | None]:
+        """Tune the step size to the final metric, which is learnt again if the chains disagree."""
+        if not (size := self.planned(_TUNING)):
+            return None
+        summary, start = (yield from self.run(size, gain=0.4)), self.spent
+        for _ in range(_MAX_EXTENSIONS):
+            if not _has_settled(summary) and self.can_afford(2 * WINDOW + size):
+                self.prelude = "regroup" if summary.strays else ""
+                yield from self.refit(2 * WINDOW, recentre=True)
+                summary = yield from self.run(size, gain=0.4)
+        if self.spent > start:
+            self.events.append(f"Added {self.spent - start} iterations for the chains to settle.")
+        return summary
+
+    def guard_step_size(self, summary: Summary | None) -> Stages[Summary | None]:
+        """Answer unstable trajectories with smaller steps, unless those fail as well."""
+        if summary is None:
+            return None
+        futile = "Kept the step size, since smaller ones did not stop divergences."
+        if self.kernel.refines:
+            if summary.unresolved > max(_OFTEN, summary.unstable / 2):
+                self.tuning = self.tuning._replace(max_refinements=0)
+                self.events.append(futile)
+            return summary
+        first, tuning, cuts = summary, self.tuning, 0
+        while summary.unstable and cuts < _MAX_STEP_CUTS and self.can_afford(4 * WINDOW):
+            cuts += 1
+            self.tuning = tuning._replace(step_size=tuning.step_size * _STEP_CUT**cuts)
+            summary = yield from self.run(4 * WINDOW)
+            summary = summary._replace(unstable=summary.unstable / 4)
+            # Trajectories that fail almost as often with a fifth of the step have met a wall.
+            if cuts == 3 and summary.unstable > max(_OFTEN, first.unstable / 3):
+                self.tuning = tuning._replace(max_refinements=0)
+                self.events.append(futile)
+                return first
+        if cuts:
+            self.events.append(f"Cut the step size to {_STEP_CUT**cuts:.0%} to avoid divergences.")
+        return summary
+
+    def choose_length(self, summary: Summary | None) -> Stages[None]:
+        if summary is None or not self.kernel.has_length:
+            return
+        start, jump = self.tuning.length, summary.jump
+        while jump < _SLOW and self.can_afford(2 * WINDOW):
+            shorter = self.tuning
+            if 4 * shorter.length / shorter.step_size > MAX_STEPS:
+                break
+            self.tuning = shorter._replace(length=2 * shorter.length)
+            trials = [(yield from self.run(WINDOW)), (yield from self.run(WINDOW))]
+            longer = sum(trial.jump for trial in trials) / 2
+            if not longer > E("GAIN", math.sqrt(2)) * jump:
+                self.tuning = shorter
+                break
+            jump = longer
+        if self.tuning.length > start:
+            self.events.append(f"Lengthened trajectories to {self.tuning.length:.2g}.")
+
+    def use_up_budget(self) -> Stages[None]:
+        while self.options.warmup is not None and self.spent < self.budget:
+            yield from self.run(self.budget - self.spent)
+
+    def planned(self, size: int) -> int:
+        return int(size * self.shrinkage)
+
+    def can_afford(self, size: int) -> bool:
+        return self.spent + size <= self.budget
+
+    def stage(self, size: int, **changes: Any) -> Stage:
+        """Of about ``size`` iterations. A window holds evenly spaced draws of a longer one."""
+        spacing = max(1, size // WINDOW)
+        stage = Stage(self.options.kernel, self.tuning, min(size, WINDOW), self.thin * spacing)
+        stage = stage._replace(**{k: changes.pop(k) for k in Stage._fields if k in changes})
+        # One length suits a posterior that is as round as it looks. Otherwise it has many scales.
+        length, kernel = self.tuning.length, kernels.kernel(stage.kernel)
+        changes.setdefault("jitter", min(0.2 + length / QUARTER_TURN - 1, 0.6))
+        longest = length * (1 + changes["jitter"]) / 2 if kernel.has_length else math.inf
+        controls = self.tuning._replace(
+            step_size=min(self.tuning.step_size, longest),
+            max_step_size=longest,
+            target_acceptance=kernel.target_acceptance(self.options.dimension),
+            **changes,
+        )
+        return stage._replace(controls=controls)
+
+    def run(self, size: int, **changes: Any) -> Stages[Summary]:
+        stage = self.stage(size, prelude=self.prelude, **changes)
+        self.spent, self.prelude = self.spent + stage.draws * stage.thin // self.thin, ""
+        summary = yield stage
+        if stage.controls.gain and summary.step_factor > 0:
+            step_size = stage.controls.step_size * summary.step_factor
+            self.tuning = self.tuning._replace(step_size=step_size)
+        return summary
+
+    def refit(
+        self, size: int, recentre: bool, gain: float = 0.6, **changes: Any
+    ) -> Stages[Summary]:
+        max_steps = min(4 + self.spent // 2, MAX_STEPS)
+        summary = yield from self.run(
+            size, refit=True, recentre=recentre, gain=gain, max_steps=max_steps, **changes
+        )
+        step_size = self.tuning.step_size
+        # A step that shrank to suit a poor metric would take many windows to grow back.
+        if not 1 / 2 < summary.relief < 2:
+            step_size = min(step_size * summary.relief, max(step_size, self.unit_step_size))
+        length = QUARTER_TURN * min(summary.widest_sd, _MAX_WIDEST_SD)
+        self.tuning = self.tuning._replace(step_size=step_size, length=length)
+        return summary
+
+
+def _has_settled(summary: Summary) -> bool:
+    return summary.strays == 0 and summary.r_hat <= _SETTLED_R_HAT

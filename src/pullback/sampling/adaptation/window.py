@@ -1,0 +1,196 @@
+"""The program that ends a stage: it pools the chains' window, learns from it and summarises it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pullback.base.arrays import Numbers
+from pullback.model import Model
+from pullback.sampling.adaptation import fisher
+from pullback.sampling.adaptation.centring import PROBES, recentre
+from pullback.sampling.adaptation.fisher import Sample
+from pullback.sampling.kernels import Point, improbable_gap
+from pullback.sampling.stages import Summary
+from pullback.sampling.state import SCOUT_WINDOW, WINDOW, Chains, Trace
+from pullback.sampling.transports import Coordinates
+
+_MAX_POINTS = 4096  # For fitting the metric, however many chains there are.
+
+
+class Request(NamedTuple):
+    """The parts of a `Stage` that matter here."""
+
+    draws: Numbers
+    scouts: Numbers
+    refit: Numbers
+    recentre: Numbers
+    work: Numbers  # See `fit_metric`.
+
+
+def adapt(
+    model: Model | None,
+    shared: tuple[Coordinates, Array],
+    chains: Chains,
+    *,
+    has_gradient: bool,
+    lanes: int,
+) -> tuple[tuple[Coordinates, Array], Chains]:
+    """Only a hierarchical model is needed. The `Request` and the `Summary` are arrays."""
+    coordinates, request = shared[0], Request(*shared[1])
+    window = chains.trace.window
+    scouts, info = chains.key.shape[1], window.info
+
+    # Each row's scout, and its place in that scout's draws.
+    span = jnp.where(request.scouts > 1, SCOUT_WINDOW, WINDOW)
+    owner, time = jnp.divmod(np.arange(WINDOW, dtype=np.int32), span)
+    is_drawn = (owner < request.scouts) & (time < request.draws)
+    is_own = is_drawn & (owner == np.arange(scouts)[:, None])
+    is_late = time >= request.draws // 2
+
+    def scout_means(x: Array, rows: Array) -> Array:
+        return jnp.sum(jnp.where(rows, x[:, None], 0), axis=-1) / rows.sum(axis=-1, dtype=x.dtype)
+
+    gap = improbable_gap(window.position.shape[-1])
+    level = scout_means(window.log_density, is_own & is_late)
+    is_climbing = level - scout_means(window.log_density, is_own & ~is_late) > gap / 3
+    moving = len(level) * request.scouts
+    leading = -_smallest(-level, moving // 8)
+    is_stray = level < leading - gap
+    is_pooled = (level >= leading - gap) | ((moving == 1) & (np.arange(scouts) == 0))
+    is_used = (is_pooled[:, :, None] & is_own).any(axis=1)
+
+    # Each chain tunes its own step size, so that one in a tight spot can leave it.
+    factors = scout_means(window.log_step_factor, is_own & is_late)
+    middle = jnp.stack([is_pooled.sum() - 1, is_pooled.sum()]) // 2
+    pooled = _smallest(jnp.where(is_pooled, factors, jnp.nan), middle).mean()
+    own_factors = jnp.where(factors < pooled, factors - pooled, 0)
+
+    def mean(x: Array) -> Array:
+        return jnp.mean(x, where=is_used & ~jnp.isnan(x))
+
+    summary = Summary(
+        gradients=jnp.sum(info.n_steps, where=is_drawn, dtype=float) * has_gradient,
+        step_factor=jnp.exp(pooled),
+        acceptance=mean(info.step_acceptance),
+        steps=mean(info.n_steps),
+        unstable=mean(info.unstable),
+        unresolved=mean(info.unresolved),
+        strays=is_stray.sum() / moving,
+        climbing=(is_climbing & is_pooled).sum() / is_pooled.sum(),
+        climbing_strays=(is_climbing & is_stray).sum() / moving,
+    )
+
+    def learn() -> tuple[Coordinates, Point, Array]:
+        sample = _latest(window, is_used, request.draws)
+        *learnt, cost, widest_sd, relief = _refit(
+            model, coordinates, chains.point, sample, request, has_gradient, lanes
+        )
+        found = summary._replace(
+            gradients=summary.gradients + cost, widest_sd=widest_sd, relief=relief
+        )
+        return *learnt, _stacked(found)  # type: ignore[return-value]
+
+    def diagnose() -> tuple[Coordinates, Point, Array]:
+        found = summary._replace(**_mixing(window, is_used, is_late))
+        return coordinates, chains.point, _stacked(found)
+
+    new, point, numbers = jax.lax.cond(request.refit > 0, learn, diagnose)
+    own_factors = jnp.where(request.draws > 0, own_factors, chains.log_step_factor)
+    return (new, numbers), chains._replace(point=point, log_step_factor=own_factors)
+
+
+def _smallest(x: Array, ranks: Array) -> Array:
+    return jax.lax.sort(x.ravel(), is_stable=False)[ranks]  # NaN comes last.
+
+
+def _stacked(summary: Summary) -> Array:
+    return jnp.stack([jnp.asarray(x, float) for x in summary])
+
+
+def _latest(window: Trace, is_used: Array, draws: Array) -> Sample:
+    """The last draws that are used, earliest first, in float64."""
+    chains = len(is_used)
+    rows, stride = int(np.clip(_MAX_POINTS // chains, 1, WINDOW)), -(-chains // _MAX_POINTS)
+    first = jnp.maximum(draws - rows, 0)
+    is_used = jax.lax.dynamic_slice_in_dim(is_used[::stride], first, rows, axis=1).T
+    row, chain = jnp.divmod(jnp.argsort(~is_used.ravel()), is_used.shape[1])
+    z, gradient = (x[chain * stride, first + row].astype(float) for x in window[:2])
+    return Sample(z, gradient, is_used.sum())
+
+
+def _refit(
+    model: Model | None,
+    coordinates: Coordinates,
+    chains: Point,
+    sample: Sample,
+    request: Request,
+    has_gradient: bool,
+    lanes: int,
+) -> tuple[Any, ...]:
+    """New coordinates and the chains in them, the gradients spent, the widest sd and the relief."""
+    old, centring = coordinates
+    walkers, dtype = chains.log_density.size, chains.position.dtype
+
+    def joined(own: Array, drawn: Array) -> Array:
+        return jnp.concatenate([own.reshape(walkers, -1), drawn])
+
+    v, log_det = old.forward(model, joined(chains.position, sample.x))
+    log_density = jnp.pad(chains.log_density.ravel() - log_det, (0, len(sample.x)))
+    points = Point(v, log_density, old.unwhiten_gradient(joined(chains.gradient, sample.gradient)))
+    cost = 0
+    if model is not None:
+        count = walkers + sample.count
+        cost = request.recentre * (2 * PROBES + count)
+        points = jax.tree.map(lambda x: x.astype(dtype), points)
+        with jax.enable_x64(dtype == np.float64):
+            centring, points = jax.lax.cond(
+                request.recentre > 0,
+                lambda: recentre(model, centring, points, walkers, count.astype(np.int32), lanes),
+                lambda: (centring, points),
+            )
+    v, gradient = points.position.astype(float), points.gradient.astype(float)
+    drawn = Sample(v[walkers:], gradient[walkers:], sample.count)
+    new = fisher.fit_metric(drawn, old, request.work, has_gradient=has_gradient)
+    z, gradient = new.inverse(model, v), new.whiten_gradient(gradient)
+    after = Sample(z[walkers:], gradient[walkers:], sample.count).centred()
+    narrowest = [fisher.widths(*each.spreads()).min() for each in (sample.centred(), after)]
+    moved = jax.tree.map(
+        lambda x, like: x[:walkers].reshape(like.shape).astype(dtype),
+        Point(z, points.log_density + new.log_det, gradient),
+        chains,
+    )
+    relief = narrowest[1] / narrowest[0]
+    return Coordinates(new, centring), moved, cost, fisher.widest_sd(after), relief
+
+
+def _mixing(window: Trace, is_used: Array, is_late: Array) -> dict[str, Array]:
+    """How well the chains mixed, along each axis and its square."""
+    halves = jnp.stack([is_used & ~is_late, is_used & is_late])[..., None]
+
+    def mean(x: Array, rows: Array, axis: Any) -> Array:
+        return jnp.sum(jnp.where(rows, x, 0), axis, keepdims=True) / rows.sum(axis, keepdims=True)
+
+    def variance(x: Array, rows: Array, axis: Any) -> Array:
+        return mean((x - mean(x, rows, axis)) ** 2, rows, axis)
+
+    used, z = is_used[..., None], window.position
+    series = jnp.concatenate([z, z * z, window.log_density[..., None]], axis=-1)
+    dimension, total = z.shape[-1], variance(series, used, (0, 1))
+    between = variance(mean(series, halves, 2), halves.any(axis=2, keepdims=True), (0, 1))
+    # Split R-hat, from the share of the variance that lies between halves of chains.
+    share = jnp.delete(jnp.ravel(between / total), np.s_[dimension:-1])
+    r_hat = (1 - jnp.max(share, initial=0, where=~jnp.isnan(share))) ** -0.5
+
+    # Among many axes one always looks slow by chance, so each half measures the other's slowest.
+    jumps = mean(jnp.diff(series, axis=1) ** 2, halves[:, :, 1:], (1, 2))
+    early, late = (jumps / (2 * variance(series, halves, (1, 2)))).reshape(2, -1)[:, :-1]
+    jump = (early[jnp.argmin(late)] + late[jnp.argmin(early)]) / 2
+
+    spreads = total[..., :dimension], variance(window.gradient, used, (0, 1))
+    misfit = jnp.exp(jnp.abs(jnp.log(fisher.widths(*map(jnp.sqrt, spreads)))).max())
+    return {"r_hat": r_hat, "jump": jump, "misfit": misfit}

@@ -1,0 +1,1 @@
+"""Where programs run: threads on one CPU, or a mesh of devices. The algorithm is the same."""

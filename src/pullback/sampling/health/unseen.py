@@ -1,0 +1,166 @@
+"""What the R-hat and ESS of the kept draws do not notice.
+
+The evidence is the moments of every transition, in the sampler's coordinates, whatever was thinned
+or not kept, and the regions that warm-up found.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pullback.base.arrays import show
+from pullback.results import Fit, Problem
+from pullback.results.diagnostics import ESS_LIMIT, MIN_DRAWS
+from pullback.results.elements import Elements
+from pullback.results.problems import LONG_ENOUGH, RHAT_CEILING, low_energy_mixing
+from pullback.sampling import mass
+from pullback.sampling.continuation import Continuation
+from pullback.sampling.health.naming import naming, owners
+from pullback.sampling.kernels import Point
+from pullback.sampling.target import Target
+
+# Root mean square over mean absolute value: 1.25 for a normal, 1.57 for Student's t with 3 df.
+_HEAVY_TAIL = 2.0
+# A density that falls as a lower power than 3 has no variance. Student's t with 3 df has 4.
+_HEAVY_POWER = 3.2
+_MAX_DIRECTIONS = 16
+# Of the mass. Chains that mix well leave about one part in their ESS beyond their extremes.
+_NOTICEABLE_SHARE, _NOTICEABLE_DRAWS = 0.01, 10
+
+
+class Cloud(NamedTuple):
+    """The chains' transitions: each axis of ``z``, and last the log density."""
+
+    mean: np.ndarray
+    sd: np.ndarray
+    lowest: np.ndarray
+    highest: np.ndarray
+    tail_weight: np.ndarray
+    r_hat: np.ndarray  # The classical one, of whole chains.
+
+    @classmethod
+    def of(cls, stored: Continuation) -> Cloud:
+        sums, extremes, _ = (x.astype(float) for x in stored.moments)
+        mean, size, square = sums.swapaxes(0, 1) / (stored.done * stored.stage.thin)
+        within, between = np.mean(square - mean**2, axis=0), mean.var(axis=0)
+        highest, negated = extremes.max(axis=0)
+        tail_weight = np.sqrt(square.mean(axis=0)) / size.mean(axis=0)
+        r_hat = np.sqrt(1 + between * len(mean) / (len(mean) - 1) / within)
+        return cls(
+            mean.mean(axis=0), np.sqrt(within + between), -negated, highest, tail_weight, r_hat
+        )
+
+    def excess(self, points: Point) -> np.ndarray:
+        """How far each point is outside, along each axis. It is inside where none is positive."""
+        x = np.column_stack([points.position, points.log_density])
+        # Among many axes, some extreme is always passed by a little.
+        margin = np.append(self.sd[:-1], 0)
+        return np.maximum(x - self.highest, self.lowest - x) - margin
+
+    @property
+    def log_mass(self) -> float:
+        """An upper bound: with these sds, no distribution has more entropy than a Gaussian."""
+        return self.mean[-1] + np.sum(np.log(self.sd[:-1]) + math.log(2 * math.pi * math.e) / 2)
+
+
+def problems(fit: Fit, target: Target, stored: Continuation) -> list[Problem]:
+    if fit.stats["lp"].size < ESS_LIMIT or any(p.kind == "frozen" for p in fit.problems):
+        return []
+    cloud = Cloud.of(stored)
+
+    def evaluate(z: np.ndarray) -> Point:
+        return target.evaluate(stored.coordinates, z).point
+
+    disagreeing = owners(target.model, np.flatnonzero(cloud.r_hat[:-1] > RHAT_CEILING))
+    return [
+        *_frozen(fit, target),
+        *naming(
+            "r_hat",
+            (name for name in disagreeing if name not in fit.draws and stored.done >= LONG_ENOUGH),
+            "The chains disagree about {}, whose draws were not kept. Keep them to see how.",
+        ),
+        *_thinned_energy(fit, stored),
+        *_heavy_tails(target, cloud, evaluate),
+        *_missed_region(fit, target, stored, cloud, evaluate),
+    ]
+
+
+def _frozen(fit: Fit, target: Target) -> list[Problem]:
+    if fit.stats["lp"].shape[1] < MIN_DRAWS:
+        return []
+    elements, diagnostics = Elements(fit.draws), fit.screening
+    varies = ~np.isnan(diagnostics.r_hat) | ~diagnostics.is_finite
+    kept = (slot for slot in target.model.slots if slot.name in fit.draws)
+    return naming(
+        "frozen",
+        (s.name for s in kept if varies[elements.span(s.name)].sum() < s.stop - s.start),
+        "Free elements of {} have one value in every draw. The posterior there is narrower "
+        "than floating point can hold: rescale the model, or remove the exact constraint.",
+    )
+
+
+def _thinned_energy(fit: Fit, stored: Continuation) -> list[Problem]:
+    """Thinning would hide a low E-BFMI from the kept draws."""
+    is_reported = any(problem.kind == "energy" for problem in fit.problems)
+    if stored.stage.thin == 1 or "energy" not in fit.stats or is_reported:
+        return []
+    jumps = stored.moments.energy[:, 1] / (stored.done * stored.stage.thin - 1)
+    seen = low_energy_mixing(jumps / fit.stats["energy"].astype(float).var(axis=1), stored.done)
+    cure = "Declare dependent priors in params if they are not, or reparameterise."
+    return [Problem("energy", fit.parameters, f"{seen} {cure}")] if seen else []
+
+
+def _heavy_tails(target: Target, cloud: Cloud, evaluate: mass.Evaluate) -> list[Problem]:
+    """The draws pick the suspects, and the density beyond them decides."""
+    axes = np.argsort(-cloud.tail_weight[:-1])[:_MAX_DIRECTIONS]
+    axes = axes[cloud.tail_weight[axes] > _HEAVY_TAIL]
+    if not axes.size:
+        return []
+    reach = np.maximum(cloud.highest, -cloud.lowest)[axes]
+    rays = reach[:, None] * np.equal(axes[:, None], np.arange(target.model.dimension))
+    steps = np.concatenate([distance * rays for distance in (2, -2, 4, -4)])
+    near, far = evaluate(steps).log_density.reshape(2, 2, -1)
+    return naming(
+        "heavy_tails",
+        owners(target.model, axes[(near - far < _HEAVY_POWER * math.log(2)).any(axis=0)]),
+        "The tails of {} are so heavy that a mean or sd may not exist, and that chains explore "
+        "them unreliably whatever the ESS says. Use a prior with lighter tails, or sample the "
+        "arcsinh: pb.bijector(jnp.sinh, jnp.arcsinh).",
+    )
+
+
+def _missed_region(
+    fit: Fit, target: Target, stored: Continuation, cloud: Cloud, evaluate: mass.Evaluate
+) -> list[Problem]:
+    """Weigh what lies beyond the draws, around each landmark that does."""
+    can_weigh = target.has_gradient and target.model.dimension <= mass.MAX_DIMENSION
+    if not (len(stored.landmarks) and can_weigh):
+        return []
+    landmarks = target.evaluate(stored.coordinates, stored.landmarks, are_u=True).point
+    rng, weighed = np.random.default_rng([target.settings.seed, 3]), []
+    for i in np.flatnonzero((cloud.excess(landmarks) > 0).any(axis=1)):
+        point = Point(*(x[i] for x in landmarks))
+        if any(region.holds(point) for region in weighed):
+            continue
+        if not (region := mass.Region.around(point, evaluate, target.dtype)):
+            continue
+        weighed += [region] * region.is_settled
+        beyond = region.lower_bound(evaluate, rng, lambda x: (cloud.excess(x) > 0).any(axis=1))
+        share = np.exp(beyond - np.logaddexp(beyond, cloud.log_mass))
+        if share > max(_NOTICEABLE_SHARE, _NOTICEABLE_DRAWS / fit.screening.least_ess):
+            axis = np.argmax(
+                np.abs(np.log(cloud.sd[:-1] ** 2 / (region.widths**2 @ region.axes**2)))
+                + np.abs(point.position - cloud.mean[:-1]) / cloud.sd[:-1]
+            )
+            (name,) = owners(target.model, np.array([axis]))
+            value = show(target.model.constrain(stored.landmarks[i].astype(target.dtype))[name])
+            message = (
+                f"Warm-up found a region near {name} = {value} that no draw is in, and that holds "
+                f"about {share:.0%} of the posterior or more. It is a separate mode, or too narrow "
+                "for the chains to enter. Fit each region from its own init, or widen a spike."
+            )
+            return [Problem("missed_region", (name,), message)]
+    return []

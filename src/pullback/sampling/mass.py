@@ -1,0 +1,98 @@
+"""Bounds on the posterior mass of the region around a point.
+
+Density alone says nothing of mass, since a wide mode can be low and heavy. Nor do a chain's own
+spreads, which miss the long axes of a thin region. Both bounds here follow the axes of the Hessian,
+so that they hold however a region is rotated.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import special
+
+from pullback.sampling.kernels import Point, improbable_gap
+
+Evaluate: TypeAlias = Callable[[np.ndarray], Point]
+
+MAX_DIMENSION = 1000  # A Hessian takes as many gradients.
+_PROBE_SDS, _PROBE_FALL, _MAX_DOUBLINGS = 4.0, 6.0, 20
+_IMPORTANCE_DRAWS = 64
+_HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
+
+
+class Region(NamedTuple):
+    """The Gaussian that has a point's value, gradient and curvature. Its axes are rows."""
+
+    point: Point
+    axes: np.ndarray
+    widths: np.ndarray
+
+    @classmethod
+    def around(cls, point: Point, evaluate: Evaluate, dtype: np.dtype) -> Region | None:
+        """None where the curvature is not finite."""
+        step = np.finfo(dtype).eps ** (1 / 3) * np.maximum(np.abs(point.position), 1)
+        moved = evaluate(point.position + np.diag(step))
+        hessian = (moved.gradient - point.gradient) / step[:, None]
+        if not np.isfinite(hessian).all():
+            return None
+        curvatures, vectors = np.linalg.eigh(hessian + hessian.T)
+        return cls(point, vectors.T, np.abs(curvatures / 2) ** -0.5)
+
+    @property
+    def offset(self) -> np.ndarray:
+        """Of the peak from the point, in widths."""
+        return self.axes @ self.point.gradient * self.widths
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the point is typical of the region, and not merely on a slope."""
+        dimension = len(self.widths)
+        return bool(self.offset @ self.offset / 2 < dimension / 2 + improbable_gap(dimension))
+
+    def holds(self, other: Point) -> bool:
+        """Whether another point is as typical of it."""
+        distance = self.axes @ (other.position - self.point.position) / self.widths - self.offset
+        fall = (distance @ distance - self.offset @ self.offset) / 2
+        gap = improbable_gap(len(self.widths))
+        return bool(
+            abs(fall) < gap and abs(self.point.log_density - fall - other.log_density) < gap
+        )
+
+    def upper_bound(self, evaluate: Evaluate) -> float:
+        """On the log mass, if the density goes on falling beyond where it is probed.
+
+        Each axis is widened until the density has fallen along it, both ways, almost as a
+        Gaussian's would. So a flat top or a heavy tail raises the bound.
+        """
+        point, widths = self.point, np.tile(self.widths, 2)
+        directions, is_open = np.concatenate([self.axes, -self.axes]), np.ones(len(widths), bool)
+        for _ in range(_MAX_DOUBLINGS):
+            steps = _PROBE_SDS * widths[is_open, None] * directions[is_open]
+            tangent = point.log_density + steps @ point.gradient
+            is_open[is_open] = evaluate(point.position + steps).log_density > tangent - _PROBE_FALL
+            if not is_open.any():
+                peak = point.log_density + self.offset @ self.offset / 2
+                return peak + np.sum(np.log(widths.reshape(2, -1).mean(axis=0)) + _HALF_LOG_TWO_PI)
+            widths[is_open] *= 2
+        return math.inf
+
+    def lower_bound(
+        self,
+        evaluate: Evaluate,
+        rng: np.random.Generator,
+        counts: Callable[[Point], np.ndarray] = lambda points: np.array(True),
+    ) -> float:
+        """On the log mass of the points that count, by importance sampling.
+
+        That is unbiased for the mass, so it is ``c`` too high with probability under ``exp(-c)``.
+        """
+        noise = rng.normal(size=(_IMPORTANCE_DRAWS, len(self.widths)))
+        points = evaluate(self.point.position + (self.offset + noise) * self.widths @ self.axes)
+        log_proposal = -np.sum(noise**2 / 2 + np.log(self.widths) + _HALF_LOG_TWO_PI, axis=1)
+        is_counted = counts(points) & np.isfinite(points.log_density)
+        log_weights = np.where(is_counted, points.log_density - log_proposal, -np.inf)
+        return special.logsumexp(log_weights) - math.log(_IMPORTANCE_DRAWS)

@@ -1,0 +1,93 @@
+"""Which of the regions that the scouts found must have a chain.
+
+A region is given up only on a bound of its mass. All others are covered, as far as there are
+chains, so that R-hat can see them.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pullback.sampling import mass
+from pullback.sampling.kernels import Point, improbable_gap
+from pullback.sampling.mass import Region
+
+NEGLIGIBLE_LOG_SHARE = -12.0
+
+
+class Survey(NamedTuple):
+    """For each scout. One that is low is far below the leading ones in density."""
+
+    level: np.ndarray
+    is_low: np.ndarray
+    is_on_its_way: np.ndarray  # It has not found a region of its own.
+    is_negligible: np.ndarray
+
+
+def survey(
+    window: Point,
+    latest: Point,
+    evaluate: mass.Evaluate | None,
+    dtype: np.dtype,
+    rng: np.random.Generator,
+) -> Survey:
+    """``window`` is shaped (scout, draw), and may be in earlier coordinates than ``latest``.
+
+    Without ``evaluate`` no mass can be bounded.
+    """
+    scouts, draws, dimension = window.position.shape
+    gap = improbable_gap(dimension)
+    level = window.log_density[:, draws // 2 :].mean(axis=1)
+    is_low = level < np.sort(level)[-1 - scouts // 8] - gap
+    is_on_its_way = level - window.log_density[:, : max(1, draws // 2)].mean(axis=1) > gap / 3
+    is_negligible, leader = np.zeros(scouts, bool), int(level.argmax())
+    if not is_low.any() or evaluate is None:
+        return Survey(level, is_low, is_on_its_way, is_negligible)
+
+    # On a log-concave hill, every tangent plane passes above the leader. A scout that is at rest
+    # in a region of its own soon finds one that does not.
+    to_leader = window.position[leader, -1] - window.position
+    tangent = window.log_density + np.einsum("snd,snd->sn", window.gradient, to_leader)
+    is_on_its_way |= is_low & (tangent >= window.log_density[leader, -1]).all(axis=1)
+    is_open = is_low & ~is_on_its_way & (dimension <= mass.MAX_DIMENSION)
+
+    def at(scout: int) -> Point:
+        return Point(*(x[scout] for x in latest))
+
+    enough = None
+    while is_open.any():
+        scout = int(np.where(is_open, level, -np.inf).argmax())
+        is_open[scout], region = False, Region.around(at(scout), evaluate, dtype)
+        if region is None or not region.is_settled:
+            is_on_its_way[scout] = True
+            continue
+        if enough is None:
+            main = Region.around(at(leader), evaluate, dtype)
+            enough = main.lower_bound(evaluate, rng) + NEGLIGIBLE_LOG_SHARE if main else -np.inf
+        same = [scout, *(i for i in np.flatnonzero(is_open) if region.holds(at(i)))]
+        is_open[same], is_negligible[same] = False, region.upper_bound(evaluate) < enough
+    return Survey(level, is_low, is_on_its_way, is_negligible)
+
+
+def most_distinct(window: Point, found: Survey, count: int) -> np.ndarray:
+    """Up to ``count`` scouts, from the leader on, each as far as can be from those before it.
+
+    Distance is along the axis that separates two scouts best, or in log density, in units of the
+    spread within a scout. So every region comes before a second scout of any.
+    """
+    eligible = ~found.is_negligible & ~(found.is_low & found.is_on_its_way)
+    if found.is_on_its_way[found.level.argmax()]:  # Then being low says little.
+        eligible[np.argsort(np.where(found.is_negligible, np.inf, -found.level))[:count]] = True
+        eligible &= ~found.is_negligible
+    scouts = np.flatnonzero(eligible)
+    series = np.concatenate([window.position, window.log_density[..., None]], axis=-1)[scouts]
+    spread = np.sqrt(series.var(axis=1).mean(axis=0))
+    means = series.mean(axis=1) / np.where(spread > 0, spread, 1)
+    order, distance = [int(found.level[scouts].argmax())], np.full(len(scouts), np.inf)
+    while len(order) < min(count, len(scouts)):
+        distance = np.minimum(distance, np.abs(means - means[order[-1]]).max(axis=1))
+        distance[order[-1]] = -1
+        order.append(int(distance.argmax()))
+    return scouts[order]

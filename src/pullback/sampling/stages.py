@@ -1,0 +1,63 @@
+"""What the host asks of the device, and the few numbers that come back."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple
+
+from pullback.base.arrays import Numbers
+from pullback.sampling.kernels import MAX_STEPS
+
+QUARTER_TURN = math.pi / 2  # Takes a unit Gaussian to an independent point.
+
+
+class Controls(NamedTuple):
+    """The tuning that all chains share in a stage. Most become the kernel's `Params`."""
+
+    step_size: Numbers = 0.5
+    length: Numbers = QUARTER_TURN  # On average.
+    jitter: Numbers = 0.2  # The largest change in length, as a share of it.
+    max_steps: Numbers = MAX_STEPS
+    max_refinements: Numbers = MAX_STEPS.bit_length()
+    splitting: Numbers = True
+    greedy: Numbers = False
+    gain: Numbers = 0.0  # How fast each chain tunes its own step size.
+    target_acceptance: Numbers = 0.0
+    max_step_size: Numbers = math.inf
+
+
+class Stage(NamedTuple):
+    """Some draws of every chain with one tuning, and what is then learnt from them."""
+
+    kernel: str
+    controls: Controls
+    draws: int
+    thin: int = 1
+    scouts: int = 1  # That move, for each chain.
+    refit: bool = False  # Learn the metric.
+    recentre: bool = False  # Learn the partial centring first.
+    # What the host does to the chains first: see `starts.py` and `regions.py`.
+    prelude: Literal["", "restart", "commit", "regroup"] = ""
+
+
+class Summary(NamedTuple):
+    """What a stage showed. Strays, the chains far below the rest, are left out of most."""
+
+    gradients: Numbers
+    step_factor: Numbers  # By which the chains have tuned the step size.
+    acceptance: Numbers
+    # Means over the draws.
+    steps: Numbers
+    unstable: Numbers
+    unresolved: Numbers
+    # Shares of the chains, or of their scouts.
+    strays: Numbers
+    climbing: Numbers
+    climbing_strays: Numbers
+    # After a refit.
+    widest_sd: Numbers = 1.0  # Along the new axes.
+    relief: Numbers = 1.0  # How many times slower the fastest oscillation has become.
+    # Without one.
+    r_hat: Numbers = 1.0  # The worst of any axis, or of the log density.
+    jump: Numbers = 1.0  # One less the lag-1 autocorrelation, of the slowest axis or square.
+    misfit: Numbers = 1.0  # The worst factor by which an axis is not whitened.

@@ -1,0 +1,225 @@
+"""The programs that evaluate the model: moving the chains, and reading their draws."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pullback.base.arrays import Numbers, tree_where
+from pullback.base.batches import map_rows
+from pullback.base.hoisting import hoist_constants
+from pullback.base.jaxprs import LOOPS, equations, rows_per_call
+from pullback.model import Model
+from pullback.sampling import kernels
+from pullback.sampling.kernels import Info, Params, Point
+from pullback.sampling.stages import Controls
+from pullback.sampling.state import SCOUT_WINDOW, Chains, Moments, Trace, info_in
+from pullback.sampling.transports import Coordinates
+
+Density: TypeAlias = Callable[[Coordinates, Model, Array], Array]
+
+# 2^32 over the golden ratio: multiples of it spread evenly over the 32-bit integers.
+_GOLDEN = np.uint32(2654435769)
+_GAIN_HALF_LIFE = 8  # Transitions.
+_SUMMED_OVER_A_DRAW = ("n_steps", "diverging", "saturated", "unstable", "unresolved")
+# On a small model, random numbers drawn for one transition at a time cost more than it does.
+_MAX_DRAWN_AHEAD, _MAX_VALUES_AHEAD = 16, 2**10
+_MAX_CONSTRAINED = 32  # Draws of a chain, in one vectorised step.
+_OF_ANY_COST = LOOPS | {"pure_callback"}
+
+
+class Span(NamedTuple):
+    """Which transitions of a stage to make."""
+
+    first: Numbers  # The transitions of all earlier stages.
+    begin: Numbers
+    end: Numbers
+    thin: Numbers
+    scouts: Numbers
+
+
+def advance(
+    model: Model,
+    shared: tuple[Coordinates, Array, Array],
+    chains: Chains,
+    *,
+    density: Density,
+    kernel: str,
+    sequential: bool,
+) -> tuple[None, Chains]:
+    """Make the transitions of a `Span`, under `Controls`. Both come as arrays.
+
+    Random numbers come from a chain's key and the iteration, and a draw has a fixed row in the
+    trace, so how a stage is cut into spans changes nothing, not even rounding.
+    """
+    coordinates, controls, span = shared[0], Controls(*shared[1]), Span(*shared[2])
+    method, example = kernels.kernel(kernel), chains.point.position[0, 0]
+    dtype, rows = example.dtype, np.uint32(chains.trace.position.shape[1])
+    values = example.size * (1 if sequential else len(chains.key))
+    ahead = np.uint32(np.clip(_MAX_VALUES_AHEAD // values, 1, _MAX_DRAWN_AHEAD))
+    log_density = hoist_constants(functools.partial(density, coordinates, model), example)
+    centre = coordinates.metric.centre / coordinates.metric.scale
+    is_summed = np.isin(Info._fields, _SUMMED_OVER_A_DRAW)
+
+    def transition(noise: Array, i: Array, point: Point, log_factor: Array) -> tuple[Any, ...]:
+        phase = ((span.first + i) * _GOLDEN).astype(dtype) / 2.0**32
+        params = Params(
+            step_size=controls.step_size,
+            step_factor=jnp.where(controls.gain > 0, jnp.exp(log_factor), 1),
+            length=controls.length * (1 + controls.jitter * (2 * phase - 1)),
+            max_steps=controls.max_steps,
+            max_refinements=controls.max_refinements,
+            splitting=controls.splitting > 0,
+            greedy=controls.greedy > 0,
+            # One unit of v, which may be a logarithm, or half the way to the origin.
+            reach=1 / coordinates.metric.scale + jnp.abs(centre + point.position) / 2,
+        )
+        point, info = method.step(noise, point, log_density, params)
+        # Robbins-Monro, towards the target acceptance.
+        surplus = jnp.nan_to_num(info.step_acceptance - controls.target_acceptance)
+        log_factor += surplus * controls.gain / (1 + i.astype(dtype) / _GAIN_HALF_LIFE)
+        log_factor = jnp.minimum(log_factor, jnp.log(controls.max_step_size / controls.step_size))
+        return point, log_factor, Info(*(jnp.asarray(x, dtype) for x in info))
+
+    def move(scout: Array, chain: Chains) -> Chains:
+        key = jax.random.wrap_key_data(chain.key[scout], impl="threefry2x32")
+
+        def stretch(index: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            start = index * ahead
+            noise = jax.vmap(lambda i: method.noise(jax.random.fold_in(key, i), example))(
+                span.first + start + np.arange(ahead, dtype=np.uint32)
+            )
+
+            def step(i: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+                point, log_factor, trace, moments = carry
+                point, log_factor, info = transition(noise[i - start], i, point, log_factor)
+                row = scout * SCOUT_WINDOW + jax.lax.rem(jax.lax.div(i, span.thin), rows)
+                so_far = jnp.where(
+                    is_summed & (jax.lax.rem(i, span.thin) > 0), trace.scalars[row, 2:], 0
+                )
+                scalars = jnp.stack([point.log_density, log_factor, *info])
+                draw = Trace(point.position, point.gradient, scalars + jnp.pad(so_far, (2, 0)))
+                write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=row, axis=0)
+                moments = _updated(moments, point, info.energy, i == 0)
+                return point, log_factor, jax.tree.map(write, trace, draw), moments
+
+            bounds = jnp.maximum(start, span.begin), jnp.minimum(start + ahead, span.end)
+            return jax.lax.fori_loop(*bounds, step, carry)
+
+        own = jax.tree.map(lambda x: x[scout], chain[:2])
+        stretches = jax.lax.div(span.begin, ahead), jax.lax.div(span.end + ahead - 1, ahead)
+        *own, trace, moments = jax.lax.fori_loop(*stretches, stretch, (*own, *chain[3:]))
+        write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=scout, axis=0)
+        return Chains(*jax.tree.map(write, chain[:2], tuple(own)), chain.key, trace, moments)
+
+    def each(chain: Chains) -> Chains:
+        return jax.lax.fori_loop(np.uint32(0), span.scouts, move, chain)
+
+    return None, jax.lax.map(each, chains) if sequential else jax.vmap(each)(chains)
+
+
+def _updated(moments: Moments, point: Point, energy: Array, is_first: Array) -> Moments:
+    x = jnp.append(point.position, point.log_density)
+    new = Moments(jnp.stack([x, jnp.abs(x), x * x]), jnp.stack([x, -x]), jnp.stack([energy, 0]))
+    last, jumps = moments.energy
+    total = Moments(
+        moments.sums + new.sums,
+        jnp.maximum(moments.extremes, new.extremes),
+        jnp.stack([energy, jumps + (energy - last) ** 2]),
+    )
+    return tree_where(is_first, new, total)
+
+
+class Kept(NamedTuple):
+    """A block of draws, shaped (chain, draw, ...). Nothing else leaves the device in sampling."""
+
+    values: list[Numbers]
+    log_det: Numbers
+    scalars: Numbers
+
+    @property
+    def log_density(self) -> Numbers:
+        """Of the model's ``u``, which is the one that users know."""
+        return self.scalars[..., 0] - self.log_det
+
+    @property
+    def info(self) -> Info:
+        return info_in(self.scalars)
+
+
+def constrain(
+    model: Model,
+    shared: tuple[Coordinates, Array],
+    trace: Trace,
+    *,
+    names: tuple[str, ...],
+    block: int,
+) -> tuple[None, Kept]:
+    """The block of the trace that holds some rows, given by their bounds. Only they are computed.
+
+    They are taken a few at a time, since a derived scalar may pass through very large arrays. A
+    draw keeps its place in its group, so the bounds do not change its rounding.
+    """
+    coordinates, (begin, end) = shared
+
+    @jax.jit  # So that it is traced once.
+    def at(z: Array) -> tuple[list[Array], Array]:
+        values, log_det = coordinates.constrain(model, z)
+        if not set(names) <= set(values):
+            values = values | model.definition.derived_values(values, model.data)
+        return [values[name] for name in names], log_det
+
+    chains, first = len(trace.position), begin - begin % block
+    program, shapes = jax.make_jaxpr(at, return_shape=True)(trace.position[0, 0])
+    together = rows_per_call(program, 2 * chains)
+    size = math.gcd(block, rows_per_call(program, _MAX_CONSTRAINED, copies=chains))
+    # Part of a group may be wasted, which is cheap only if the arrays' sizes show the whole cost.
+    if any(each.primitive.name in _OF_ANY_COST for each in equations(program)):
+        size = 1
+
+    def group(i: Array, outputs: Any) -> Any:
+        z = jax.lax.dynamic_slice_in_dim(trace.position, i * size, size, axis=1)
+        found = jax.lax.map(jax.vmap(at), z, batch_size=min(chains, together))
+        write = functools.partial(
+            jax.lax.dynamic_update_slice_in_dim, start_index=i * size - first, axis=1
+        )
+        return jax.tree.map(write, outputs, found)
+
+    blank = jax.tree.map(lambda x: jnp.zeros((chains, block, *x.shape), x.dtype), shapes)
+    values, log_det = jax.lax.fori_loop(begin // size, (end + size - 1) // size, group, blank)
+    return None, Kept(values, log_det, jax.lax.dynamic_slice_in_dim(trace.scalars, first, block, 1))
+
+
+class Evaluated(NamedTuple):
+    u: Numbers
+    point: Point
+
+
+def evaluate(
+    model: Model,
+    coordinates: Coordinates,
+    points: Array,
+    counters: Array,
+    *,
+    density: Density,
+    differentiate: bool,
+    lanes: int,
+) -> Evaluated:
+    """The density of ``z`` at the first few points. They may be given as the model's ``u``."""
+    count, are_u = counters
+
+    def at(x: Array) -> Evaluated:
+        z = jnp.where(are_u > 0, coordinates.inverse(model, x), x)
+        u = jnp.where(are_u > 0, x, coordinates.forward(model, z)[0])
+        if not differentiate:
+            return Evaluated(u, Point(z, density(coordinates, model, z), jnp.zeros_like(z)))
+        return Evaluated(u, Point(z, *jax.value_and_grad(density, 2)(coordinates, model, z)))
+
+    return map_rows(at, points, count, lanes)

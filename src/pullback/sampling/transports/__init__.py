@@ -1,0 +1,59 @@
+"""Bijections from the space that kernels move in to the model's unconstrained space.
+
+The sampler's density is the pullback of the model's through them, so a transport that is badly
+learnt costs speed and leaves the target unchanged.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pullback.model import Model
+from pullback.sampling.transports.affine import Affine, diagonal
+from pullback.sampling.transports.centring import PartialCentring
+
+
+class Transport(Protocol):
+    """A pytree, whose leaves are what warm-up learns."""
+
+    def forward(self, model: Model, z: Array) -> tuple[Array, Array]:
+        """The image of a flat vector, and the log-det of the map there."""
+
+    def inverse(self, model: Model, u: Array) -> Array: ...
+
+
+class Coordinates(NamedTuple):
+    """The transport of a run: ``z`` to ``v`` by the metric, then ``v`` to the model's ``u``."""
+
+    metric: Affine
+    centring: PartialCentring
+
+    @classmethod
+    def identity(cls, dimension: int, dtype: np.dtype) -> Coordinates:
+        """The unit metric, with hierarchies non-centred."""
+        zeros = np.zeros(dimension, dtype)
+        return cls(diagonal(zeros, zeros + 1, dtype), PartialCentring(zeros, zeros))
+
+    def forward(self, model: Model, z: Array) -> tuple[Array, Array]:
+        v, log_det = self.metric.forward(model, z)
+        u, centring_log_det = self.centring.forward(model, v)
+        return u, log_det + centring_log_det
+
+    def inverse(self, model: Model, u: Array) -> Array:
+        return self.metric.inverse(model, self.centring.inverse(model, u))
+
+    def log_density(self, model: Model, z: Array) -> Array:
+        v, log_det = self.metric.forward(model, z)
+        total = self.centring.log_density(model, v) + log_det
+        # A chain would accept +inf and never leave it. NaN is rejected, as a divergence.
+        return total + jnp.where(total == jnp.inf, jnp.nan, 0)
+
+    def constrain(self, model: Model, z: Array) -> tuple[dict[str, Array], Array]:
+        """The natural-scale values, and the log-det of `forward`."""
+        v, log_det = self.metric.forward(model, z)
+        point = self.centring.locate(model, v)
+        return point.prior.values, log_det + point.log_det
