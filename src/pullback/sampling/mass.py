@@ -72,8 +72,8 @@ class Region(NamedTuple):
         directions, is_open = np.concatenate([self.axes, -self.axes]), np.ones(len(widths), bool)
         for _ in range(_MAX_DOUBLINGS):
             steps = _PROBE_SDS * widths[is_open, None] * directions[is_open]
-            tangent = point.log_density + steps @ point.gradient
-            is_open[is_open] = evaluate(point.position + steps).log_density > tangent - _PROBE_FALL
+            top = point.log_density + np.maximum(steps @ point.gradient, 0)
+            is_open[is_open] = evaluate(point.position + steps).log_density > top - _PROBE_FALL
             if not is_open.any():
                 peak = point.log_density + self.offset @ self.offset / 2
                 return peak + np.sum(np.log(widths.reshape(2, -1).mean(axis=0)) + _HALF_LOG_TWO_PI)

@@ -27,15 +27,15 @@ Result = TypeVar("Result")
 Stages: TypeAlias = Generator[Stage, Summary, Result]
 
 # In iterations. The plan is what an easy posterior gets.
-_EXPLORING = 3 * (SCOUT_WINDOW,)
-_LEARNING = E("LEARN", (16, 32, 64))
+_EXPLORING = 2 * (SCOUT_WINDOW,)
+_LEARNING = E("LEARN", (56, 64))
 _TUNING = 64
 PLANNED = sum(_EXPLORING) + sum(_LEARNING) + _TUNING
 _MAX_ITERATIONS = 3200  # Of a default warm-up.
 _MAX_STRETCH = 10  # Of the plan's later windows, to fill a long warm-up.
 _TRIAL = 15, 50  # Of an earlier tuning: to reach the new posterior, and to judge it.
 
-_MAX_SCOUTING, _MAX_APPROACHES, _MAX_EXTENSIONS, _MAX_STEP_CUTS = E("SCOUT", 9), 25, 5, 5
+_MAX_SCOUTING, _MAX_APPROACHES, _MAX_EXTENSIONS, _MAX_STEP_CUTS = 10, 25, 5, 5
 _FEW = 0.1  # Among many chains, a few always seem to climb.
 _SETTLED_R_HAT = 1.3
 _MAX_WIDEST_SD = 4.0
@@ -117,7 +117,7 @@ class _Policy:
             summary = yield from self.approach(size, scouts, recentre=i % 2 == 0)
         for i in range(_MAX_SCOUTING):
             if summary and is_on_its_way(summary):
-                summary = yield from self.approach(SCOUT_WINDOW, scouts, recentre=i % 2 == 1)
+                summary = yield from self.approach(SCOUT_WINDOW, scouts, recentre=i % 2 == 0)
         yield Stage(self.options.kernel, self.tuning, 0, prelude="commit")
         for i in range(_MAX_APPROACHES):
             if summary and is_on_its_way(summary):
@@ -158,6 +158,12 @@ class _Policy:
             if summary.unresolved > max(_OFTEN, summary.unstable / 2):
                 self.tuning = self.tuning._replace(max_refinements=0)
                 self.events.append(futile)
+                return summary
+            for cuts in range(_MAX_STEP_CUTS):
+                if summary.unstable > E("UNST",0.03) and self.can_afford(WINDOW):
+                    step = min(self.tuning.step_size, self.tuning.length / 2)
+                    self.tuning = self.tuning._replace(step_size=step * E("CUT",.6), splitting=E("SPLIT",False))
+                    summary = yield from self.run(WINDOW)
             return summary
         first, tuning, cuts = summary, self.tuning, 0
         while summary.unstable and cuts < _MAX_STEP_CUTS and self.can_afford(4 * WINDOW):
@@ -176,6 +182,10 @@ class _Policy:
 
     def choose_length(self, summary: Summary | None) -> Stages[None]:
         if summary is None or not self.kernel.has_length:
+            return
+        if os.environ.get("SHOW"): print(round(summary.jump,2), round(self.tuning.length/QUARTER_TURN,2), round(summary.unstable,3), end="; ")
+        if E("LMUL",0):
+            self.tuning = self.tuning._replace(length=self.tuning.length*E("LMUL",0))
             return
         start, jump = self.tuning.length, summary.jump
         while jump < _SLOW and self.can_afford(2 * WINDOW):
@@ -209,7 +219,7 @@ class _Policy:
         stage = stage._replace(**{k: changes.pop(k) for k in Stage._fields if k in changes})
         # One length suits a posterior that is as round as it looks. Otherwise it has many scales.
         length, kernel = self.tuning.length, kernels.kernel(stage.kernel)
-        changes.setdefault("jitter", min(0.2 + length / QUARTER_TURN - 1, 0.6))
+        changes.setdefault("jitter", min(0.2 + length / QUARTER_TURN - 1, E("JIT",0.6)))
         longest = length * (1 + changes["jitter"]) / 2 if kernel.has_length else math.inf
         controls = self.tuning._replace(
             step_size=min(self.tuning.step_size, longest),
@@ -232,6 +242,8 @@ class _Policy:
         self, size: int, recentre: bool, gain: float = 0.6, **changes: Any
     ) -> Stages[Summary]:
         max_steps = min(4 + self.spent // 2, MAX_STEPS)
+        if changes.get("scouts", 1) > 1:
+            max_steps = E("SSTEPS",4)
         summary = yield from self.run(
             size, refit=True, recentre=recentre, gain=gain, max_steps=max_steps, **changes
         )
@@ -239,7 +251,10 @@ class _Policy:
         # A step that shrank to suit a poor metric would take many windows to grow back.
         if not 1 / 2 < summary.relief < 2:
             step_size = min(step_size * summary.relief, max(step_size, self.unit_step_size))
-        length = QUARTER_TURN * min(summary.widest_sd, _MAX_WIDEST_SD)
+        w = summary.widest_sd
+        if not changes.get("greedy"):
+            w = 1 + E("P",1.25) * 2 * (w*w - 1)
+        length = QUARTER_TURN * min(w, E("CAP",_MAX_WIDEST_SD))
         self.tuning = self.tuning._replace(step_size=step_size, length=length)
         return summary
 

@@ -29,7 +29,7 @@ from pullback.sampling.kernels.base import (
 
 import os
 
-TOLERANCE = float(os.environ.get("TOL", 3.0))
+TOLERANCE = float(os.environ.get("TOL", 2.0))
 PENALTY = float(os.environ.get("PEN", 0.0))
 _DIVERGENCE = 1000.0
 # A step this long, in posterior sds, is a blow-up. It is not taken further, since a model may be
