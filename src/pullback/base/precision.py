@@ -56,7 +56,8 @@ def with_current_settings(task: Callable[[], None]) -> Callable[[], None]:
 def _applied(settings: dict[str, Any]) -> Iterator[None]:
     with ExitStack() as stack:
         for name, value in settings.items():
-            stack.enter_context(_OPTIONS[name](value))
+            if getattr(jax.config, name) != value:  # Each context takes as long as a small call.
+                stack.enter_context(_OPTIONS[name](value))
         yield
 
 
