@@ -45,7 +45,10 @@ def thin_rotated_mode() -> HardTarget:
 
 def thin_rotated_mode_started() -> HardTarget:
     """Two of four chains start in each mode."""
-    return thin_rotated_mode()._replace(init=[{"x": at * _DIAGONAL} for at in (-8, -8, 0, 0)])
+    # At the disc's own centre the sphere's density is the higher, so these are typical points.
+    across = 10 * np.resize([1.0, -1.0], 20)
+    starts = -8 * _DIAGONAL, -8 * _DIAGONAL, across, -across
+    return thin_rotated_mode()._replace(init=[{"x": x} for x in starts])
 
 
 def _spike_and_slab(spike_sd: float, y: float) -> HardTarget:

@@ -80,6 +80,10 @@ class Examination:
         with np.errstate(all="ignore"):
             return [problem for check in checks for problem in check()]
 
+    def associated_with(self, series: np.ndarray, kind: str, message: str) -> Problem:
+        """A problem that names the parameters which follow a statistic most closely."""
+        return self._problem(kind, self._most_associated(series.astype(float))[0], message)
+
     def _problem(self, kind: str, indices: Iterable[int], message: str) -> Problem:
         """``message`` has ``{}`` where the elements are to be listed."""
         indices = list(indices)
@@ -253,9 +257,9 @@ class Examination:
         energy = self.stats["energy"].astype(float)
         bfmi = np.mean(np.diff(energy) ** 2, axis=1) / energy.var(axis=1)
         if seen := low_energy_mixing(bfmi, self.elements.draws):
-            yield self._problem(
+            yield self.associated_with(
+                energy,
                 "energy",
-                self._most_associated(energy)[0],
                 f"{seen} It follows {{}} most closely. If a prior that depends on them is written "
                 "in log_density, declare it in params. Otherwise give them lighter tails, or "
                 "reparameterise.",

@@ -46,11 +46,20 @@ def info_in(scalars: Numbers) -> Info:
 
 
 class Moments(NamedTuple):
-    """Of a chain's transitions in this stage, kept or not: each axis, then the log density."""
+    """Of a chain's transitions in this stage, kept or not."""
 
-    sums: Numbers  # Of the values, their sizes and their squares.
-    extremes: Numbers  # The largest values, and the largest of their negatives.
-    energy: Numbers  # The latest, and the sum of its squared changes.
+    # Of each axis, and last of the log density's change from its first value. The rows are the sums
+    # of the values, their sizes and their squares, then the maxima of the values and of minus them.
+    series: Numbers
+    scalars: Numbers  # A `Tally`.
+
+
+class Tally(NamedTuple):
+    first_log_density: Numbers
+    energy: Numbers  # The latest.
+    energy_jumps: Numbers  # The sum of its squared changes.
+    unstable: Numbers  # The number of such transitions,
+    unstable_log_density: Numbers  # and the sum of the change in log density at them.
 
 
 class Chains(NamedTuple):
@@ -74,7 +83,7 @@ class Chains(NamedTuple):
             return np.broadcast_to(np.zeros((), point.position.dtype), (chains, *shape))
 
         trace = Trace(*2 * [zeros(rows, dimension)], zeros(rows, 2 + len(Info._fields)))
-        moments = Moments(zeros(3, dimension + 1), zeros(2, dimension + 1), zeros(2))
+        moments = Moments(zeros(5, dimension + 1), zeros(len(Tally._fields)))
         return cls(point, zeros(scouts), key, trace, moments)
 
 

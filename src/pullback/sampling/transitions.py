@@ -20,7 +20,7 @@ from pullback.model import Model
 from pullback.sampling import kernels
 from pullback.sampling.kernels import Info, Params, Point
 from pullback.sampling.stages import Controls
-from pullback.sampling.state import SCOUT_WINDOW, Chains, Moments, Trace, info_in
+from pullback.sampling.state import SCOUT_WINDOW, Chains, Moments, Tally, Trace, info_in
 from pullback.sampling.transports import Coordinates
 
 Density: TypeAlias = Callable[[Coordinates, Model, Array], Array]
@@ -107,7 +107,7 @@ def advance(
                 scalars = jnp.stack([point.log_density, log_factor, *info])
                 draw = Trace(point.position, point.gradient, scalars + jnp.pad(so_far, (2, 0)))
                 write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=row, axis=0)
-                moments = _updated(moments, point, info.energy, i == 0)
+                moments = _updated(moments, point, info, i == 0)
                 return point, log_factor, jax.tree.map(write, trace, draw), moments
 
             bounds = jnp.maximum(start, span.begin), jnp.minimum(start + ahead, span.end)
@@ -125,16 +125,20 @@ def advance(
     return None, jax.lax.map(each, chains) if sequential else jax.vmap(each)(chains)
 
 
-def _updated(moments: Moments, point: Point, energy: Array, is_first: Array) -> Moments:
-    x = jnp.append(point.position, point.log_density)
-    new = Moments(jnp.stack([x, jnp.abs(x), x * x]), jnp.stack([x, -x]), jnp.stack([energy, 0]))
-    last, jumps = moments.energy
-    total = Moments(
-        moments.sums + new.sums,
-        jnp.maximum(moments.extremes, new.extremes),
-        jnp.stack([energy, jumps + (energy - last) ** 2]),
+def _updated(moments: Moments, point: Point, info: Info, is_first: Array) -> Moments:
+    start = Tally(point.log_density, info.energy, 0, 0, 0)
+    tally = tree_where(is_first, start, Tally(*moments.scalars))
+    change = point.log_density - tally.first_log_density
+    x, is_sum = jnp.append(point.position, change), np.arange(5)[:, None] < 3
+    new = jnp.stack([x, jnp.abs(x), x * x, x, -x])
+    total = jnp.where(is_sum, moments.series + new, jnp.maximum(moments.series, new))
+    tally = tally._replace(
+        energy=info.energy,
+        energy_jumps=tally.energy_jumps + (info.energy - tally.energy) ** 2,
+        unstable=tally.unstable + info.unstable,
+        unstable_log_density=tally.unstable_log_density + info.unstable * change,
     )
-    return tree_where(is_first, new, total)
+    return Moments(jnp.where(is_first, new, total), jnp.stack(tally))
 
 
 class Kept(NamedTuple):

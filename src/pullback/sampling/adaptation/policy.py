@@ -40,7 +40,7 @@ _FEW = 0.1  # Among many chains, a few always seem to climb.
 _SETTLED_R_HAT = 1.3
 _MAX_WIDEST_SD = 4.0
 _STEP_CUT = 0.6
-_OFTEN = 0.02  # Of the transitions.
+_OFTEN = 0.03  # Of the transitions.
 _SLOW = E("SLOW", 0.45)
 
 
@@ -153,31 +153,27 @@ class _Policy:
         """Answer unstable trajectories with smaller steps, unless those fail as well."""
         if summary is None:
             return None
-        futile = "Kept the step size, since smaller ones did not stop divergences."
-        if self.kernel.refines:
-            if summary.unresolved > max(_OFTEN, summary.unstable / 2):
-                self.tuning = self.tuning._replace(max_refinements=0)
-                self.events.append(futile)
-                return summary
-            for cuts in range(_MAX_STEP_CUTS):
-                if summary.unstable > E("UNST",0.03) and self.can_afford(WINDOW):
-                    step = min(self.tuning.step_size, self.tuning.length / 2)
-                    self.tuning = self.tuning._replace(step_size=step * E("CUT",.6), splitting=E("SPLIT",False))
-                    summary = yield from self.run(WINDOW)
-            return summary
         first, tuning, cuts = summary, self.tuning, 0
-        while summary.unstable and cuts < _MAX_STEP_CUTS and self.can_afford(4 * WINDOW):
+        if self.kernel.refines and summary.unresolved > max(_OFTEN, summary.unstable / 2):
+            return self.keep_step_size(tuning, first)
+        # A refinement costs at least four trajectories. Without one, instability risks divergence.
+        size, limit = (WINDOW, E("UNST",_OFTEN)) if self.kernel.refines else (4 * WINDOW, 0)
+        while summary.unstable > limit and cuts < _MAX_STEP_CUTS and self.can_afford(size):
             cuts += 1
-            self.tuning = tuning._replace(step_size=tuning.step_size * _STEP_CUT**cuts)
-            summary = yield from self.run(4 * WINDOW)
-            summary = summary._replace(unstable=summary.unstable / 4)
+            step_size = self.stage(0).controls.step_size if cuts == 1 else self.tuning.step_size
+            # Plain leapfrog is stable at the largest steps.
+            self.tuning = tuning._replace(step_size=_STEP_CUT * step_size, splitting=False)
+            summary = yield from self.run(size)
             # Trajectories that fail almost as often with a fifth of the step have met a wall.
-            if cuts == 3 and summary.unstable > max(_OFTEN, first.unstable / 3):
-                self.tuning = tuning._replace(max_refinements=0)
-                self.events.append(futile)
-                return first
+            if cuts == 3 and summary.unresolved > max(_OFTEN, first.unresolved / 3):
+                return self.keep_step_size(tuning, first)
         if cuts:
-            self.events.append(f"Cut the step size to {_STEP_CUT**cuts:.0%} to avoid divergences.")
+            self.events.append(f"Cut the step size to {_STEP_CUT**cuts:.0%}, for stability.")
+        return summary
+
+    def keep_step_size(self, tuning: Controls, summary: Summary) -> Summary:
+        self.tuning = tuning._replace(max_refinements=0)
+        self.events.append("Kept the step size, since smaller ones did not stop divergences.")
         return summary
 
     def choose_length(self, summary: Summary | None) -> Stages[None]:
@@ -233,6 +229,8 @@ class _Policy:
         stage = self.stage(size, prelude=self.prelude, **changes)
         self.spent, self.prelude = self.spent + stage.draws * stage.thin // self.thin, ""
         summary = yield stage
+        # A draw sums over its transitions.
+        summary = summary._replace(unstable=summary.unstable / stage.thin, unresolved=summary.unresolved / stage.thin)
         if stage.controls.gain and summary.step_factor > 0:
             step_size = stage.controls.step_size * summary.step_factor
             self.tuning = self.tuning._replace(step_size=step_size)

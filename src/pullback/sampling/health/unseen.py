@@ -15,18 +15,22 @@ from pullback.base.arrays import show
 from pullback.results import Fit, Problem
 from pullback.results.diagnostics import ESS_LIMIT, MIN_DRAWS
 from pullback.results.elements import Elements
-from pullback.results.problems import LONG_ENOUGH, RHAT_CEILING, low_energy_mixing
+from pullback.results.problems import LONG_ENOUGH, RHAT_CEILING, Examination, low_energy_mixing
 from pullback.sampling import mass
 from pullback.sampling.continuation import Continuation
 from pullback.sampling.health.naming import naming, owners
 from pullback.sampling.kernels import Point
+from pullback.sampling.state import Tally
 from pullback.sampling.target import Target
 
-# Root mean square over mean absolute value: 1.25 for a normal, 1.57 for Student's t with 3 df.
-_HEAVY_TAIL = 2.0
+# Root mean square over mean absolute value: 1.25 for a normal, 1.57 for Student's t with 3 df. A
+# model with a solver is probed less readily, since far out that can take very long.
+_SUSPECT_TAIL, _HEAVY_TAIL = 1.4, 2.0
 # A density that falls as a lower power than 3 has no variance. Student's t with 3 df has 4.
 _HEAVY_POWER = 3.2
 _MAX_DIRECTIONS = 16
+# The mean log density at unstable transitions, in sds, and in standard errors, above the mean.
+_NECK_HEIGHT, _BEYOND_CHANCE = 1.5, 3.5
 # Of the mass. Chains that mix well leave about one part in their ESS beyond their extremes.
 _NOTICEABLE_SHARE, _NOTICEABLE_DRAWS = 0.01, 10
 
@@ -43,11 +47,14 @@ class Cloud(NamedTuple):
 
     @classmethod
     def of(cls, stored: Continuation) -> Cloud:
-        sums, extremes, _ = (x.astype(float) for x in stored.moments)
-        mean, size, square = sums.swapaxes(0, 1) / (stored.done * stored.stage.thin)
-        within, between = np.mean(square - mean**2, axis=0), mean.var(axis=0)
-        highest, negated = extremes.max(axis=0)
+        series, tally = stored.moments.series.astype(float).swapaxes(0, 1), _tally(stored)
+        mean, size, square = series[:3] / (stored.done * stored.stage.thin)
+        within = np.mean(square - mean**2, axis=0)
         tail_weight = np.sqrt(square.mean(axis=0)) / size.mean(axis=0)
+        origin = np.zeros_like(mean)
+        origin[:, -1] = tally.first_log_density
+        mean, highest, negated = mean + origin, (series[3] + origin).max(0), (series[4] - origin).max(0)
+        between = mean.var(axis=0)
         r_hat = np.sqrt(1 + between * len(mean) / (len(mean) - 1) / within)
         return cls(
             mean.mean(axis=0), np.sqrt(within + between), -negated, highest, tail_weight, r_hat
@@ -83,9 +90,14 @@ def problems(fit: Fit, target: Target, stored: Continuation) -> list[Problem]:
             "The chains disagree about {}, whose draws were not kept. Keep them to see how.",
         ),
         *_thinned_energy(fit, stored),
+        *_funnel(fit, stored, cloud),
         *_heavy_tails(target, cloud, evaluate),
         *_missed_region(fit, target, stored, cloud, evaluate),
     ]
+
+
+def _tally(stored: Continuation) -> Tally:
+    return Tally(*stored.moments.scalars.astype(float).T)
 
 
 def _frozen(fit: Fit, target: Target) -> list[Problem]:
@@ -107,16 +119,36 @@ def _thinned_energy(fit: Fit, stored: Continuation) -> list[Problem]:
     is_reported = any(problem.kind == "energy" for problem in fit.problems)
     if stored.stage.thin == 1 or "energy" not in fit.stats or is_reported:
         return []
-    jumps = stored.moments.energy[:, 1] / (stored.done * stored.stage.thin - 1)
+    jumps = _tally(stored).energy_jumps / (stored.done * stored.stage.thin - 1)
     seen = low_energy_mixing(jumps / fit.stats["energy"].astype(float).var(axis=1), stored.done)
     cure = "Declare dependent priors in params if they are not, or reparameterise."
     return [Problem("energy", fit.parameters, f"{seen} {cure}")] if seen else []
 
 
+def _funnel(fit: Fit, stored: Continuation, cloud: Cloud) -> list[Problem]:
+    """Steps fail in a healthy posterior's tails. They fail at its densest draws only in a neck."""
+    tally = _tally(stored)
+    count = tally.unstable.sum()
+    total = np.sum(tally.unstable_log_density + tally.unstable * tally.first_log_density)
+    height = (total / count - cloud.mean[-1]) / cloud.sd[-1]
+    if not (height > max(_NECK_HEIGHT, _BEYOND_CHANCE / count**0.5) and count < ESS_LIMIT):
+        return []
+    examination = Examination(Elements(fit.draws), fit.parameters, fit.stats, fit.screening)
+    message = (
+        f"The density rises and narrows at the edge of the draws of {{}}, as in a funnel or a "
+        f"spike. Only {count:.0f} transitions went there, too few to measure its mass, so that "
+        "tail may be wrong. If a hierarchical prior is written in log_density, declare it in "
+        "params. Otherwise use many more draws."
+    )
+    return [examination.associated_with(fit.stats["lp"], "funnel", message)]
+
+
 def _heavy_tails(target: Target, cloud: Cloud, evaluate: mass.Evaluate) -> list[Problem]:
     """The draws pick the suspects, and the density beyond them decides."""
     axes = np.argsort(-cloud.tail_weight[:-1])[:_MAX_DIRECTIONS]
-    axes = axes[cloud.tail_weight[axes] > _HEAVY_TAIL]
+    axes = axes[cloud.tail_weight[axes] > _SUSPECT_TAIL]
+    if axes.size and not target.programs.has_bounded_cost:
+        axes = axes[cloud.tail_weight[axes] > _HEAVY_TAIL]
     if not axes.size:
         return []
     reach = np.maximum(cloud.highest, -cloud.lowest)[axes]
