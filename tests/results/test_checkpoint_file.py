@@ -20,7 +20,7 @@ from pullback.results.checkpoint import CheckpointFile, DiskError
 from tests.results.fits import assert_same, autoregressive, fit_of
 
 ROOT = Path(__file__).parents[2]
-VERSION_1 = ROOT / "tests/sampling/version_1.checkpoint"
+VERSION_1 = ROOT / "tests/sampling/version_1/sampling.checkpoint"
 FIT = fit_of({"mu": autoregressive(0, (2, 30)), "wide": autoregressive(3, (2, 30, 400))})
 WARMUP = {
     "step size": np.array(0.25, np.float32),

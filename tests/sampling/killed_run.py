@@ -8,20 +8,26 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 import pullback as pb
 from pullback.results.checkpoint import CheckpointFile
-from pullback.sampling import checkpointing, target
+from pullback.sampling import checkpointing
 from tests import worked_examples
+from tests.sampling.controls import use_chunks_of
 
 OPTIONS = {"seed": 3, "chains": 4, "draws": 800}
-# Small chunks, each written at once, so that a kill often falls within a write.
-PATCHES = [(checkpointing, "_SECONDS_BETWEEN_WRITES", -1), (target, "_MOST_ROWS", 32)]
+
+
+def write_eagerly(monkeypatch):
+    """Small chunks, each written at once, so that a kill often falls within a write."""
+    monkeypatch.setattr(checkpointing, "_SECONDS_BETWEEN_WRITES", -1)
+    use_chunks_of(monkeypatch, 32)
 
 
 def main(folder, seconds, *moments):
     """One run for each moment. All wait at their own commit, then go on together until killed."""
-    for patch in PATCHES:
-        setattr(*patch)
+    write_eagerly(pytest.MonkeyPatch())
     kill = threading.Timer(float(seconds), os.kill, (os.getpid(), signal.SIGKILL))
     barrier, own = threading.Barrier(len(moments), kill.start, timeout=200), threading.local()
     commit, model = CheckpointFile.commit, worked_examples.commensurate()

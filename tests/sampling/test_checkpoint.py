@@ -6,6 +6,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -16,10 +17,12 @@ import pullback as pb
 from pullback import provenance
 from pullback.results.checkpoint import CheckpointFile
 from pullback.sampling import checkpointing
-from pullback.sampling.responses import ResponsiveWarmup
+from pullback.sampling.driver import Driver
+from pullback.sampling.recording import Recording
 from tests import worked_examples
 from tests.sampling import killed_run
 from tests.sampling.assertions import assert_moments, assert_same_draws
+from tests.sampling.controls import count_transitions, pass_a_minute, press_ctrl_c, use_cores
 
 MODEL = worked_examples.commensurate()
 OPTIONS = killed_run.OPTIONS
@@ -32,8 +35,7 @@ class CrashError(Exception):
 
 @pytest.fixture(autouse=True)
 def eager_writes(monkeypatch):
-    for patch in killed_run.PATCHES:
-        monkeypatch.setattr(*patch)
+    killed_run.write_eagerly(monkeypatch)
 
 
 @pytest.fixture
@@ -85,37 +87,29 @@ def test_a_run_killed_at_20_random_moments_resumes_bit_for_bit(tmp_path):
             shutil.copy(part, tmp_path / f"copy{part.name}")
         stages.append(stage(tmp_path / f"copy{path.name}"))
         assert_same_draws(pb.sample(MODEL, checkpoint=path, **OPTIONS), unbroken)
-    assert {"warm-up", "sampling"} <= set(stages)
+    assert min(stages.count("warm-up"), stages.count("sampling")) >= 5
 
 
 @pytest.mark.filterwarnings("ignore::pullback.SamplingWarning")
-def test_resuming_repeats_discarded_runs_and_rounds_of_until_ess(path, monkeypatch):
-    def reject_the_first_run(warmup, divergences, near_misses):
-        if warmup.rejected_runs or recorded[-1].progress.done < 64:
-            return False
-        warmup._cut_step_size()
-        return warmup._reject("was told to")
-
-    recorded, build = [], checkpointing.Run.__init__
-    monkeypatch.setattr(ResponsiveWarmup, "reject_unsafe_run", reject_the_first_run)
-    monkeypatch.setattr(
-        checkpointing.Run,
-        "__init__",
-        lambda run, *args: build(run, *args) or recorded.append(run.recording),
-    )
+@pytest.mark.parametrize("tuning", [None, "suits", "does not suit"])
+def test_a_run_resumes_from_every_write(path, tuning):
     options = {"seed": 1, "chains": 4, "draws": 100, "thin": 2, "until_ess": 500}
+    if tuning:
+        other = MODEL.with_data({"mean_c": 12.4 if tuning == "suits" else 500.0})
+        options["tuning"] = pb.sample(other, seed=2, chains=4)
     unbroken = pb.sample(MODEL, **options)
     assert unbroken.stats["lp"].shape[1] > 100
-    assert any("Discarded" in event for event in unbroken.tuning.events)
-    for commits in itertools.count(8, 2):
+    assert ("afresh" in str(unbroken.tuning.events)) == (tuning == "does not suit")
+    for commits in itertools.count():
         path.unlink(missing_ok=True)
         if not crash(MODEL, path, commits, **options):
             break
         resumed = pb.sample(MODEL, checkpoint=path, **options)
         assert_same_draws(resumed, unbroken)
         assert_same_draws(pb.load(path), unbroken)
-        assert resumed.tuning == unbroken.tuning
-    assert commits > 15
+        assert (resumed.tuning, resumed.problems) == (unbroken.tuning, unbroken.problems)
+        np.testing.assert_equal(resumed.continuation, unbroken.continuation)
+    assert commits > 10
 
 
 @pytest.mark.parametrize("commits", [6, IN_SAMPLING])
@@ -124,12 +118,7 @@ def test_a_resume_does_not_repeat_the_work(path, monkeypatch, commits):
         made.clear()
         return pb.sample(MODEL, **OPTIONS, **options), sum(made)
 
-    made, advance = [], checkpointing.continuation.Chains.advance
-    monkeypatch.setattr(
-        checkpointing.continuation.Chains,
-        "advance",
-        lambda *args: made.append(len(args[4])) or advance(*args),
-    )
+    made = count_transitions(monkeypatch)
     unbroken, whole = transitions()
     assert crash(MODEL, path, commits, **OPTIONS)
     resumed, rest = transitions(checkpoint=path)
@@ -139,6 +128,68 @@ def test_a_resume_does_not_repeat_the_work(path, monkeypatch, commits):
     finished, none = transitions(checkpoint=path)
     assert_same_draws(finished, unbroken)
     assert (none, finished.problems) == (0, [])
+
+
+@pytest.mark.filterwarnings("ignore::pullback.SamplingWarning")
+@pytest.mark.parametrize("stop", [press_ctrl_c, pass_a_minute])
+@pytest.mark.parametrize("where", [(Driver, "adapt", 4), (Recording, "_store", 9)])
+def test_ctrl_c_and_max_time_write_what_was_not_yet_due(path, monkeypatch, stop, where):
+    monkeypatch.setattr(checkpointing, "_SECONDS_BETWEEN_WRITES", 1e9)
+    made = count_transitions(monkeypatch)
+    unbroken, whole = pb.sample(MODEL, **OPTIONS), sum(made)
+    made.clear()
+    with pytest.MonkeyPatch.context() as patch:
+        stop(patch, *where)
+        if where[0] is Driver:
+            with pytest.raises(KeyboardInterrupt if stop is press_ctrl_c else TimeoutError):
+                pb.sample(MODEL, checkpoint=path, max_time=30, **OPTIONS)
+        else:
+            partial = pb.sample(MODEL, checkpoint=path, max_time=30, **OPTIONS)
+            assert partial.is_incomplete
+            assert_same_draws(pb.load(path), partial)
+    assert 0 < sum(made) < whole
+    assert_same_draws(pb.sample(MODEL, checkpoint=path, **OPTIONS), unbroken)
+    assert sum(made) == whole
+
+
+def test_a_resume_that_is_stopped_at_once_loses_nothing(path, monkeypatch):
+    assert crash(MODEL, path, IN_SAMPLING, **OPTIONS)
+    stored = pb.load(path)
+    with pytest.MonkeyPatch.context() as patch, pytest.warns(pb.SamplingWarning, match="interrupt"):
+        pass_a_minute(patch, Recording, "fill", 1)
+        assert_same_draws(pb.sample(MODEL, checkpoint=path, max_time=30, **OPTIONS), stored)
+    assert_same_draws(pb.load(path), stored)
+    assert_same_draws(pb.sample(MODEL, checkpoint=path, **OPTIONS), pb.sample(MODEL, **OPTIONS))
+
+
+@pytest.mark.parametrize("commits", [6, IN_SAMPLING])
+def test_a_run_resumes_on_other_cores_with_its_own_chains(path, monkeypatch, commits):
+    use_cores(monkeypatch, 5)
+    assert crash(MODEL, path, commits, seed=3)
+    use_cores(monkeypatch, 2)
+    fit = pb.sample(MODEL, seed=3, checkpoint=path)
+    assert fit.draws["tau"].shape == (5, 1000)
+    assert_moments(fit.draws["tau"], 3.859078, 2.776987)
+
+
+def test_neither_the_file_nor_host_memory_grows_with_warm_up(path, monkeypatch):
+    monkeypatch.setattr(checkpointing, "_SECONDS_BETWEEN_WRITES", 1e9)
+
+    def sizes(warmup):
+        path.unlink(missing_ok=True)
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            press_ctrl_c(patch, Recording, "fill", 1)
+            tracemalloc.start()
+            try:
+                pb.sample(MODEL, checkpoint=path, warmup=warmup, **OPTIONS)
+            finally:
+                peak = tracemalloc.get_traced_memory()[1]
+                tracemalloc.stop()
+        assert stage(path) == "warm-up"
+        return np.array([path.stat().st_size, peak])
+
+    pb.sample(MODEL, **OPTIONS)
+    assert (sizes(10_000) < [1.1, 1.5] * sizes(200)).all()
 
 
 def test_a_write_holds_only_the_new_draws(path):
@@ -223,7 +274,7 @@ def test_files_that_are_not_whole_checkpoints_are_refused_and_left_alone(path, t
         ((tmp_path / "fit").read_bytes(), "not a pullback checkpoint"),
         ((tmp_path / "other").read_bytes(), "not a pullback checkpoint"),
         (whole[: len(whole) // 2], "cut off or damaged"),
-        (whole[:60] + (2).to_bytes(4) + whole[64:], "version 2.*Upgrade"),
+        (whole[:60] + (3).to_bytes(4) + whole[64:], "version 3.*Upgrade"),
     ]:
         path.write_bytes(contents)
         with pytest.raises(ValueError, match=message):
@@ -242,17 +293,6 @@ def test_a_full_disk_is_reported_and_loses_nothing(path, room):
             fit = pb.sample(MODEL, checkpoint=path, **OPTIONS)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert len(caught) == 1
+    assert sum("disk is full" in str(each.message) for each in caught) == 1
     assert_same_draws(fit, unbroken)
     assert_same_draws(pb.sample(MODEL, checkpoint=path, **OPTIONS), unbroken)
-
-
-def test_a_version_1_checkpoint_opens_and_resumes(path):
-    shutil.copy(Path(__file__).parent / "version_1.checkpoint", path)
-    stored = pb.load(path)
-    done = stored.stats["lp"].shape[1]
-    assert stored.is_incomplete
-    for fit in pb.extend(MODEL, stored), pb.sample(MODEL, checkpoint=path, **OPTIONS):
-        np.testing.assert_equal(fit.draws["tau"][:, :done], stored.draws["tau"])
-        assert fit.draws["tau"].shape == (4, 800)
-        assert_moments(fit.draws["tau"], 3.859078, 2.776987)

@@ -1,6 +1,5 @@
 """Interrupting, extending, thinning, and keeping within memory."""
 
-import itertools
 import warnings
 
 import jax
@@ -11,34 +10,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pullback as pb
-from pullback.sampling import chains, many, run, target
-from pullback.sampling.programs import programs_for
+from pullback.sampling import driver, many, run
+from pullback.sampling.backend.executor import Executor
+from pullback.sampling.backend.programs import programs_for
+from pullback.sampling.batch import Batches
 from pullback.sampling.recording import Recording
-from tests import worked_examples
+from tests import traps, worked_examples
 from tests.sampling.assertions import assert_moments, assert_same_draws, sample_with_problems
+from tests.sampling.controls import pass_a_minute, press_ctrl_c, use_chunks_of
 
 MODEL = worked_examples.commensurate()
 TAU = 3.859078, 2.776987
 few_draws = pytest.mark.filterwarnings("ignore::pullback.SamplingWarning")
 
 
-def press_ctrl_c(monkeypatch, owner, name, call):
-    original, calls = getattr(owner, name), itertools.count(1)
-
-    def interrupted(*args):
-        if next(calls) == call:
-            raise KeyboardInterrupt  # A real signal is ignored in a background job.
-        return original(*args)
-
-    monkeypatch.setattr(owner, name, interrupted)
-
-
-def test_ctrl_c_keeps_the_draws_so_far(monkeypatch):
-    whole = pb.sample(MODEL, seed=1)
-    monkeypatch.setattr(chains, "_CHUNK_SECONDS", 1e-4)
-    press_ctrl_c(monkeypatch, Recording, "_record", 2 * len(whole.stats["lp"]) + 1)
+@pytest.mark.parametrize("stop", [press_ctrl_c, pass_a_minute])
+def test_ctrl_c_and_max_time_keep_the_draws_so_far(monkeypatch, stop):
+    whole = pb.sample(MODEL, seed=1, max_time=1e6)
+    use_chunks_of(monkeypatch, 10)
+    stop(monkeypatch, Recording, "_store", 2 * len(whole.stats["lp"]) + 1)
     with pytest.warns(pb.SamplingWarning, match=r"interrupted after \d+ of 1000 draws"):
-        partial = pb.sample(MODEL, seed=1)
+        partial = pb.sample(MODEL, seed=1, max_time=30)
     monkeypatch.undo()
     done = partial.stats["lp"].shape[1]
     assert 0 < done < 1000
@@ -49,24 +41,60 @@ def test_ctrl_c_keeps_the_draws_so_far(monkeypatch):
     assert not finished.problems
 
 
+@pytest.mark.parametrize("stop", [press_ctrl_c, pass_a_minute])
+def test_ctrl_c_and_max_time_end_an_extension(monkeypatch, stop):
+    first = pb.sample(MODEL, seed=1)
+    stop(monkeypatch, Recording, "_store", 1)
+    with pytest.warns(pb.SamplingWarning, match=r"interrupted after 1\d+ of 9000 draws"):
+        partial = pb.extend(MODEL, first, draws=8000, max_time=30)
+    assert partial.stats["lp"].shape[1] > 1000
+    assert_same_draws(pb.extend(MODEL, partial), pb.extend(MODEL, first, draws=8000))
+
+
+def test_max_time_that_is_not_reached_changes_nothing(monkeypatch):
+    pass_a_minute(monkeypatch, Recording, "fill", 1)
+    assert_same_draws(pb.sample(MODEL, seed=1, max_time=61), pb.sample(MODEL, seed=1))
+
+
+@pytest.mark.parametrize("max_time", [0, -1, np.nan, np.inf, True, "1h"])
+def test_a_bad_max_time_is_named(max_time):
+    for call in (
+        lambda **options: pb.sample(MODEL, **options),
+        lambda **options: pb.extend(MODEL, pb.sample(MODEL, seed=1), **options),
+        lambda **options: pb.sample_many(MODEL, {"mean_c": [12.4]}, **options),
+    ):
+        with pytest.raises(ValueError, match=f"max_time is {max_time!r}, but must be a positive"):
+            call(max_time=max_time)
+
+
 def test_ctrl_c_during_the_checks_keeps_every_draw_even_if_warnings_are_errors(monkeypatch):
-    press_ctrl_c(monkeypatch, run, "probe", 1)
+    press_ctrl_c(monkeypatch, run, "examine", 1)
     with pytest.raises(pb.SamplingWarning, match="1000 of 1000") as raised:
         pb.sample(MODEL, seed=1)
     assert_moments(raised.value.fit.draws["tau"], *TAU)
 
 
-def test_ctrl_c_in_warm_up_is_raised(monkeypatch):
-    press_ctrl_c(monkeypatch, chains.Chains, "window", 3)
-    with pytest.raises(KeyboardInterrupt):
-        pb.sample(MODEL, seed=1)
+@pytest.mark.parametrize(
+    ("stop", "error"), [(press_ctrl_c, KeyboardInterrupt), (pass_a_minute, TimeoutError)]
+)
+def test_a_run_that_ends_before_any_draws_raises(monkeypatch, stop, error):
+    stop(monkeypatch, driver.Driver, "adapt", 3)
+    with pytest.raises(error):
+        pb.sample(MODEL, seed=1, max_time=30)
+    monkeypatch.undo()
+    stop(monkeypatch, Batches, "fit", 1)
+    with pytest.raises(error):
+        pb.sample_many(MODEL, {"mean_c": [12.4]}, seed=1, max_time=30)
 
 
-def test_ctrl_c_keeps_the_finished_data_sets(monkeypatch):
-    press_ctrl_c(monkeypatch, many, "_store", 3)
-    monkeypatch.setattr(many, "batch_size", lambda *_: 1)
+@pytest.mark.parametrize(
+    ("stop", "where"), [(press_ctrl_c, (many, "_store")), (pass_a_minute, (Batches, "fit"))]
+)
+def test_ctrl_c_and_max_time_keep_the_finished_data_sets(monkeypatch, stop, where):
+    stop(monkeypatch, *where, 3)
+    monkeypatch.setattr("pullback.sampling.batch._batch_size", lambda *_: 0)
     with pytest.warns(pb.SamplingWarning, match="interrupted after 2 of 4"):
-        fits = pb.sample_many(MODEL, {"mean_c": np.full(4, 12.4)}, seed=1, keep="tau")
+        fits = pb.sample_many(MODEL, {"mean_c": np.full(4, 12.4)}, seed=1, keep="tau", max_time=30)
     assert fits.healthy.tolist() == [True, True, False, False]
     assert_moments(fits[1].draws["tau"], *TAU)
     assert np.isnan(fits.draws["tau"][2:]).all()
@@ -82,7 +110,7 @@ def test_an_error_in_a_derived_quantity_spares_the_parameters(monkeypatch):
         shape = jax.ShapeDtypeStruct((), np.int32)
         return {"sign": jax.pure_callback(sign, shape, x, vmap_method="broadcast_all")}
 
-    monkeypatch.setattr(target, "_MOST_ROWS", 32)
+    use_chunks_of(monkeypatch, 32)
     model = pb.Model({"x": pb.Normal(0, 1)}, derived=derived)
     problems, fit = sample_with_problems(model, dtype=np.float32, draws=4000)
     assert "too large" in str(problems["derived"])
@@ -102,6 +130,17 @@ def test_an_extended_fit_is_the_longer_run(first, more, thin):
     assert_same_draws(extended, pb.sample(MODEL, draws=first + more, **options))
     assert short.stats["lp"].shape[1] == first
     assert extended.num_gradients >= short.num_gradients + 2 * more * thin
+
+
+@few_draws
+@pytest.mark.parametrize("model", [MODEL, traps.hidden_scale().model])
+def test_300_and_700_draws_are_1000_with_the_same_problems(model):
+    for seed in range(20):
+        whole = pb.sample(model, seed=seed, draws=1000)
+        extended = pb.extend(model, pb.sample(model, seed=seed, draws=300), draws=700)
+        assert_same_draws(extended, whole)
+        assert (extended.tuning, extended.problems) == (whole.tuning, whole.problems)
+        np.testing.assert_equal(extended.continuation, whole.continuation)
 
 
 def test_a_saved_fit_extends_and_another_model_is_refused(tmp_path):
@@ -172,8 +211,8 @@ def test_hierarchical_tuning_is_reused():
 def test_thinning_keeps_every_nth_draw_however_slow_one_is(monkeypatch):
     options = {"seed": 1, "warmup": 40}
     whole = pb.sample(MODEL, draws=210, **options)
-    for seconds in chains._CHUNK_SECONDS, 1e-9:
-        monkeypatch.setattr(chains, "_CHUNK_SECONDS", seconds)
+    for transitions in 1000, 10, 3, 1:
+        use_chunks_of(monkeypatch, transitions)
         thinned = pb.sample(MODEL, draws=30, thin=7, **options)
         np.testing.assert_allclose(thinned.draws["tau"], whole.draws["tau"][:, 6::7], rtol=1e-13)
         assert thinned.stats["n_steps"].sum() == whole.stats["n_steps"].sum()
@@ -219,9 +258,9 @@ def test_device_memory_does_not_grow_with_draws_or_warm_up(monkeypatch):
         sizes.append(sum(x.nbytes for x in jax.live_arrays()))
         return result
 
-    sizes, call = [], target.Target.call
-    monkeypatch.setattr(target.Target, "call", measured)
-    monkeypatch.setattr(chains, "_THREAD_SECONDS", np.inf)
+    sizes, call = [], Executor.call
+    monkeypatch.setattr(Executor, "call", measured)
+    monkeypatch.setattr(driver, "_THREAD_SECONDS", np.inf)
     assert peak(draws=20_000, warmup=10_000) <= peak(draws=2000, warmup=200)
 
 
@@ -233,11 +272,26 @@ def test_a_derived_quantity_is_computed_once_for_each_draw_however_short_the_chu
         note = lambda x: seen.append(np.size(x)) or x  # noqa: E731
         return {"copy": jax.pure_callback(note, shape, x, vmap_method="broadcast_all")}
 
-    monkeypatch.setattr(chains, "_CHUNK_SECONDS", 1e-9)
+    use_chunks_of(monkeypatch, 1)
     model = pb.Model({"x": pb.Normal(0, 1)}, derived=derived)
     fit = pb.sample(model, seed=1, chains=4, dtype=np.float32, draws=300)
     np.testing.assert_array_equal(fit.draws["copy"], fit.draws["x"])
     assert sum(seen) == fit.draws["x"].size
+
+
+def test_a_scalar_derived_from_many_rows_is_computed_for_the_kept_draws_alone(monkeypatch):
+    seen = []
+
+    def derived(x, data):
+        jax.debug.callback(lambda x: seen.append(x), x)
+        return {"mean": jnp.mean(jnp.exp(x * data))}
+
+    use_chunks_of(monkeypatch, 40)
+    model = pb.Model({"x": pb.Normal(0, 1)}, derived=derived, data=np.linspace(0, 1, 20_000))
+    fit = pb.sample(model, seed=1, chains=4, dtype=np.float32, draws=300, thin=4)
+    jax.effects_barrier()
+    # A chunk of 10 draws may round out to whole groups of them, but never to its block of 256.
+    assert fit.draws["x"].size <= len(seen) < 2 * fit.draws["x"].size
 
 
 @few_draws

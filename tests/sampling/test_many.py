@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 
 import pullback as pb
-from pullback.sampling import batch, many
+from pullback.sampling import batch
+from pullback.sampling.backend import devices
 from tests import worked_examples
 from tests.sampling.assertions import assert_moments
+from tests.sampling.controls import before_call, use_cores
 
 MEAN = pb.Model(
     {"mu": pb.real()},
@@ -48,7 +50,7 @@ def test_a_hierarchical_model_in_a_batch():
     assert fits.draws["drift"][1].mean() > 17
 
 
-def test_a_member_that_the_batch_does_not_suit_gets_the_full_treatment():
+def test_a_member_of_a_batch_gets_every_check():
     model = pb.Model(
         {"x": pb.real()},
         lambda x, data: -data["precision"] * x**2 / 2,
@@ -62,7 +64,7 @@ def test_a_member_that_the_batch_does_not_suit_gets_the_full_treatment():
 
 
 def test_a_reducer_keeps_memory_flat(monkeypatch):
-    monkeypatch.setattr(batch, "_CHAINS_PER_CORE", 48 // batch.parallelism())
+    monkeypatch.setattr(batch, "_CHAINS_PER_CORE", 48 // devices.parallelism())
 
     def peak(count):
         datasets = {"y": np.arange(count)[:, None] + np.zeros(4), "sd": np.ones(count)}
@@ -184,7 +186,8 @@ def test_an_error_in_reduce_costs_only_its_data_set():
 
 
 def test_a_reduce_that_never_works_stops_the_first_batch_and_keeps_it(monkeypatch):
-    monkeypatch.setattr(many, "batch_size", lambda *_: 12)
+    monkeypatch.setattr(batch, "_CHAINS_PER_CORE", 24)
+    use_cores(monkeypatch, 2)
     datasets = {name: np.concatenate([x, x]) for name, x in TWELVE.items()}
     with pytest.raises(KeyError, match="misspelt") as raised:
         pb.sample_many(MEAN, datasets, seed=1, reduce=lambda fit: fit.draws["misspelt"])
@@ -194,18 +197,47 @@ def test_a_reduce_that_never_works_stops_the_first_batch_and_keeps_it(monkeypatc
 
 
 def test_an_internal_error_is_raised_with_the_finished_fits(monkeypatch):
-    def broken(*_):
+    def broken():
         raise ValueError("a bug")
 
-    run_batch = many.run_batch
-    monkeypatch.setattr(
-        many, "run_batch", lambda *args: {i: x for i, x in run_batch(*args).items() if i != 3}
-    )
-    monkeypatch.setattr(batch.Run, "warm_up", broken)
+    monkeypatch.setattr(batch, "_CHAINS_PER_CORE", 24)
+    use_cores(monkeypatch, 1)
+    before_call(monkeypatch, batch, "run_warmup", 2, broken)
     with pytest.raises(ValueError, match="a bug") as raised:
         pb.sample_many(MEAN, TWELVE, seed=1)
-    assert np.flatnonzero(~raised.value.fit.healthy).tolist() == [3]
-    assert_moments(raised.value.fit[11].draws["mu"], 11, 0.5)
+    assert raised.value.fit.healthy.tolist() == [True] * 6 + [False] * 6
+    assert_moments(raised.value.fit[5].draws["mu"], 5, 0.5)
+
+
+def test_a_data_set_gets_the_same_draws_in_any_company(monkeypatch):
+    use_cores(monkeypatch, 2)
+    fits = pb.sample_many(MEAN, TWELVE, seed=1)
+    harder = {"y": TWELVE["y"].copy(), "sd": TWELVE["sd"].copy()}
+    harder["y"][0], harder["sd"][1], harder["sd"][2] = 1e8, 1e-7, 1e7
+    other = pb.sample_many(MEAN, harder, seed=1)
+    assert len({tuning.warmup for tuning in other.tunings[:6]}) > 1
+    np.testing.assert_equal(other.draws["mu"][3:], fits.draws["mu"][3:])
+    np.testing.assert_equal(other.num_gradients[3:], fits.num_gradients[3:])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "nuts"},
+        {"method": "metropolis"},
+        {"dtype": np.float32, "chains": 64, "draws": 200},
+        {"thin": 3, "warmup": 150, "draws": 500, "keep": "mu", "init": {"mu": 3.0}},
+        {"init": [{"mu": float(x)} for x in range(4)]},
+    ],
+)
+def test_the_options_of_sample_apply(options):
+    fits = pb.sample_many(MEAN, TWELVE, seed=1, **options)
+    assert fits.draws["mu"].shape == (12, options.get("chains", 4), options.get("draws", 1000))
+    assert fits.draws["mu"].dtype == options.get("dtype", float)
+    for i, tuning in enumerate(fits.tunings):
+        assert tuning.method == options.get("method", "hmc")
+        assert tuning.warmup == options.get("warmup", tuning.warmup)
+        assert_moments(fits[i].draws["mu"], i, 0.5)
 
 
 def test_another_entry_may_vary_in_a_second_call_and_each_fit_knows_its_data():

@@ -11,7 +11,7 @@ from tests.sampling.assertions import assert_moments
 
 
 @pytest.mark.parametrize("processes", [1, 2])
-def test_chains_and_data_sets_shard_over_devices_and_hosts(tmp_path, processes):
+def test_chains_and_data_sets_use_the_cores_of_every_host(tmp_path, processes):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     paths = [tmp_path / f"{process}.npz" for process in range(processes)]
@@ -37,8 +37,7 @@ def test_chains_and_data_sets_shard_over_devices_and_hosts(tmp_path, processes):
             process.kill()
     first, last = dict(np.load(paths[0])), dict(np.load(paths[-1]))
     np.testing.assert_equal(first, last)
-    assert first["devices"] == 2 * processes
-    assert len(np.unique(first["rate"][:, -1])) == 5
-    assert_moments(first["rate"], 0.571429, 0.202031)
-    for tau in first["tau"]:
+    assert (first["devices"], first["default_chains"]) == ({1: 1, 2: 4}[processes], 4)
+    assert len(np.unique(first["tau"][:, -1])) == 5
+    for tau in first["tau"], *first["many"]:
         assert_moments(tau, 3.859078, 2.776987)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tracemalloc
 import weakref
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +13,11 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from pullback.sampling import chains, settings
+from pullback.sampling import batch, settings
+from pullback.sampling.backend import devices, memory
 from tests import worked_examples
 from tests.sampling.assertions import assert_moments, assert_same_draws, sample_with_problems
+from tests.sampling.controls import use_chunks_of, use_cores
 
 MODEL = worked_examples.commensurate()
 
@@ -25,8 +28,19 @@ def test_the_seed_alone_decides_the_draws(capsys, monkeypatch):
     assert_same_draws(fit, pb.sample(MODEL, seed=7, progress=True))
     assert "sampling" in capsys.readouterr().err
     assert not np.array_equal(fit.draws["tau"], pb.sample(MODEL, seed=8).draws["tau"])
-    monkeypatch.setattr(chains, "_CHUNK_SECONDS", 1e-4)
-    assert_same_draws(fit, pb.sample(MODEL, seed=7))
+    for transitions in 1, 7, 100:
+        use_chunks_of(monkeypatch, transitions)
+        assert_same_draws(fit, pb.sample(MODEL, seed=7))
+
+
+@pytest.mark.parametrize("cores", [1, 3, 64])
+def test_the_number_of_cores_does_not_change_the_draws(monkeypatch, cores):
+    use_cores(monkeypatch, 2)
+    fit = pb.sample(MODEL, seed=7, chains=4)
+    use_cores(monkeypatch, cores)
+    other = pb.sample(MODEL, seed=7, chains=4)
+    assert_same_draws(other, fit)
+    assert (other.tuning, other.num_gradients) == (fit.tuning, fit.num_gradients)
 
 
 @pytest.mark.filterwarnings("ignore::pullback.SamplingWarning")
@@ -108,16 +122,50 @@ def test_a_given_warmup_is_exact(warmup):
     assert fit.tuning.warmup == warmup
 
 
+def default_settings(draws=None):
+    return settings.Settings.resolve(1, None, draws, None, "auto", np.float64, None)
+
+
+def use_gpus(monkeypatch, count, bytes_limit=None):
+    gpu = mock.Mock(platform="gpu", process_index=0)
+    gpu.memory_stats.return_value = bytes_limit and {"bytes_limit": bytes_limit}
+    monkeypatch.setattr(devices, "devices", lambda: (gpu,) * count)
+
+
 def test_defaults_follow_the_device(monkeypatch):
     def defaults():
-        found = settings.Settings.resolve(1, None, None, None, "auto", np.float64, None)
+        found = memory.fitted_to_memory(MODEL, default_settings(), None)
         return found.chains, found.draws, found.superchains
 
-    monkeypatch.setattr(settings, "parallelism", lambda: 12)
-    monkeypatch.setattr(settings, "platform", lambda: "cpu")
-    assert defaults() == (12, 1000, None)
-    monkeypatch.setattr(settings, "platform", lambda: "gpu")
+    monkeypatch.setattr(memory, "memory_limit", lambda: 1e10)
+    for cores, chains in (1, 4), (12, 12), (64, 32), (256, 32):
+        use_cores(monkeypatch, cores)
+        assert defaults() == (chains, 1000, None)
+    use_gpus(monkeypatch, 12)
     assert defaults() == (12 * 1024, 200, 16)
+
+
+def test_default_chains_shrink_to_fit_the_host(monkeypatch):
+    use_cores(monkeypatch, 32)
+    # A chain's draws take about 300 kB, while they are checked.
+    monkeypatch.setattr(memory, "memory_limit", lambda: 3e6)
+    assert pb.sample(MODEL, seed=1).draws["tau"].shape == (4, 1000)
+    with pytest.raises(MemoryError, match="32 chains"):
+        pb.sample(MODEL, seed=1, chains=32)
+
+
+@pytest.mark.parametrize("gigabytes", [1, 16])
+def test_default_chains_and_batches_shrink_to_fit_the_device(monkeypatch, gigabytes):
+    rows = np.zeros(10**6)
+    model = pb.Model({"x": pb.real()}, lambda x, data: -jnp.sum((x - data) ** 2), data=rows)
+    use_gpus(monkeypatch, 1, gigabytes * 1e9)
+    room = gigabytes * 1e9 / rows.nbytes  # For chains that each held one such array.
+    fitted = memory.fitted_to_memory(model, default_settings(), None)
+    assert room / 16 < fitted.chains < room / 2
+    # Few chains need the draws that they would get on a CPU.
+    assert fitted.draws == {1: 1000, 16: 200}[gigabytes]
+    assert memory.fitted_to_memory(model, default_settings(50), 50).draws == 50
+    assert room / 16 < 4 * batch._batch_size(model, fitted.with_chains(4, None), 10**4) < room / 2
 
 
 @pytest.mark.parametrize(
@@ -186,13 +234,6 @@ def test_bijectors_do_not_import_the_samplers():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"blackjax", "optax"} & set(modules.stdout.split())
-
-
-def test_a_tiny_model_gets_fresher_draws_unless_it_is_gaussian():
-    skewed = pb.sample(pb.Model({"x": pb.Exponential(rate=1).expand(3)}), seed=1, chains=4)
-    gaussian = pb.sample(pb.Model({"x": pb.Normal(0, 1).expand(3)}), seed=1, chains=4)
-    assert skewed.tuning.transitions_per_draw > gaussian.tuning.transitions_per_draw == 1
-    assert min(skewed.diagnostics.least_ess, gaussian.diagnostics.least_ess) > 2000
 
 
 def test_a_log_link_on_unscaled_covariates_starts_unaided():

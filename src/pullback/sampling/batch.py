@@ -15,6 +15,7 @@ from pullback.results import Fit
 from pullback.sampling import kernels
 from pullback.sampling.backend import devices
 from pullback.sampling.backend.layout import Layout
+from pullback.sampling.backend.memory import chains_per_device
 from pullback.sampling.driver import Driver
 from pullback.sampling.monitor import Monitor
 from pullback.sampling.run import Run
@@ -100,6 +101,8 @@ def _batch_size(model: Model, settings: Settings, count: int) -> int:
     chains = min(
         _CHAINS_PER_CORE if on_cpu else _CHAINS_PER_ACCELERATOR,
         _MAX_VALUES // (per_draw * settings.draws),
+        chains_per_device(model),
     )
+    chains = devices.agreed(int(chains))
     rounds = -(-count // (devices.parallelism() * max(1, chains // settings.chains)))
     return -(-count // (devices.parallelism() * rounds))

@@ -71,10 +71,7 @@ class Checkpoint:
             fit = self._file.fit()
             self._refuse(identity.model_difference(self._driver, fit, stored))
             return fit
-        run = Run.resume(self._driver, state, stored, stored.stage.draws)
-        for first, block in self._file.blocks(state):
-            run.recording.put(first, block)
-        run.count_from(state)
+        run = Run.resume(self._driver, state, stored, self._file.blocks(state))
         so_far = run.so_far()
         fit = dataclasses.replace(state, draws=so_far.draws, stats=so_far.stats)
         self._refuse(identity.model_difference(self._driver, fit, stored))
@@ -82,7 +79,7 @@ class Checkpoint:
         return run
 
     def stored_warmup(self, warmup: Warmup) -> tuple[RunState, int] | None:
-        """Bring ``warmup`` to where it stopped. Other software has another policy, and starts anew."""
+        """Bring ``warmup`` to where it stopped. Other software may differ, so it starts anew."""
         stored = self._file.description
         if stored is None or stored["software"] != self._description["software"]:
             self._write(lambda: self._file.describe(self._description))
@@ -107,14 +104,12 @@ class Checkpoint:
     def flush_warmup(self) -> None:
         if self._unsaved is None:
             return
-        (history, state, done), self._unsaved = self._unsaved, None
+        history, state, done = self._unsaved
 
         def save() -> None:
             executor = self._driver.executor
-            (coordinates,), (chains,) = (
-                executor.fetch(state.coordinates),
-                executor.fetch_chains(state.shards),
-            )
+            (coordinates,) = executor.fetch(state.coordinates)
+            (chains,) = executor.fetch_chains(state.shards)
             window = chains._replace(trace=chains.trace.window)
             text = json.dumps([history.summaries, history.events, history.num_gradients, done])
             arrays = {"history": np.asarray(text), "landmarks": history.landmarks}
@@ -122,6 +117,7 @@ class Checkpoint:
             self._file.save_warmup(arrays | {jax.tree_util.keystr(path): x for path, x in leaves})
 
         self._write(save)
+        self._unsaved = None
 
     def note_draws(self, run: Run) -> None:
         # The checks that follow the last draw can be long too.

@@ -18,7 +18,7 @@ from pullback.sampling.backend.layout import Layout
 from pullback.sampling.backend.programs import programs_for
 from pullback.sampling.kernels import Point
 from pullback.sampling.stages import QUARTER_TURN, Controls, Stage
-from pullback.sampling.state import Chains, Moments
+from pullback.sampling.state import Chains, Moments, Tally
 from pullback.sampling.transports import Coordinates
 from pullback.sampling.transports.affine import Affine, Dense, LowRank, affine
 from pullback.sampling.transports.centring import PartialCentring
@@ -43,7 +43,7 @@ class Continuation(NamedTuple):
             raise TypeError(f"{label} must be a fit from pb.sample, not {fit!r}.")
         stored = fit.continuation
         if "latest" in stored:
-            return _from_version_1(stored, fit.stats)
+            return _from_version_1(stored)
         if "stage" not in stored:
             raise ValueError(f"{label} holds no sampler state. Only a fit from pb.sample does.")
 
@@ -101,9 +101,7 @@ def describe_parameters(model: Model) -> str:
     return json.dumps([[s.name, s.free_shape, s.name in standardised] for s in model.slots])
 
 
-def _from_version_1(
-    stored: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray]
-) -> Continuation:
+def _from_version_1(stored: Mapping[str, np.ndarray]) -> Continuation:
     """The same point, coordinates, step size, length and thinning, for today's kernel."""
     latest, dimension = stored["latest"], len(stored["scale"])
     dtype, method = latest.dtype, stored["method"].item()
@@ -125,22 +123,29 @@ def _from_version_1(
     if stored["cuts_are_futile"]:
         controls = controls._replace(max_refinements=0)
     thin = int(stored["thin"] * stored["spacing"])
-
-    # The sums were of kept draws, about a middle. Extremes serve landmarks, and there were none.
-    (first, absolute, second), middle = stored["sums"], stored["middle"]
-    sums = [first + done * middle, absolute, second + (2 * first + done * middle) * middle]
-    sums = thin * np.pad(np.stack(sums, axis=1), ((0, 0), (0, 0), (0, 1)))
-    energy = stats.get("energy", stats["lp"])
-    jumps = thin * np.sum(np.diff(energy) ** 2, axis=1)
-    moments = Moments(sums, np.zeros_like(sums[:, :2]), np.stack([rest[:, 1], jumps], axis=1))
     return Continuation(
         Coordinates(metric, centring),
         point,
         stored["keys"],
-        Moments(*(x.astype(dtype) for x in moments)),
+        Moments(*(x.astype(dtype) for x in _moments_from_version_1(stored, thin))),
         np.zeros((0, dimension)),
         Stage(method, controls, int(stored["planned"]), thin),
         int(stored["start"]),
         done,
         int(stored["spacing"]),
     )
+
+
+def _moments_from_version_1(stored: Mapping[str, np.ndarray], thin: int) -> Moments:
+    """It summed the kept draws' ``z`` about a middle, and tallied nothing else.
+
+    The log density and the energy are NaN, so the checks that need their whole history pass over.
+    """
+    (first, size, second), middle, done = stored["sums"], stored["middle"], stored["done"]
+    square = np.abs(second + (2 * first + done * middle) * middle)
+    # The size keeps its ratio to the root mean square, which is the weight of the tails.
+    size = size * np.sqrt(square / np.where(second > 0, second, 1))
+    extreme = 3 * np.sqrt(square / done)
+    rows = thin * (first + done * middle), thin * size, thin * square, extreme, extreme
+    series = np.pad(np.stack(rows, axis=1), ((0, 0), (0, 0), (0, 1)), constant_values=np.nan)
+    return Moments(series, np.full((len(series), len(Tally._fields)), np.nan))

@@ -74,10 +74,8 @@ def extend(
             driver = Driver([Target(model, settings)], monitor)
             if difference := model_difference(driver, fit, stored):
                 raise _other_model(difference)
-            run = Run.resume(driver, fit, stored, total)
-            run.recording.put(0, fit)
-            run.count_from(fit)
-            extended = run.finish_or_interrupt()
+            stored = stored._replace(stage=stored.stage._replace(draws=total))
+            extended = Run.resume(driver, fit, stored, [(0, fit)]).finish_or_interrupt()
     return warn_of_problems(extended)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import jax
 import numpy as np
@@ -18,6 +18,7 @@ from pullback.results import Fit, Problem, Tuning
 from pullback.results.diagnostics import Diagnostics, diagnose
 from pullback.results.elements import Elements
 from pullback.sampling import kernels
+from pullback.sampling.backend.devices import agreed
 from pullback.sampling.backend.memory import bytes_needed
 from pullback.sampling.continuation import Continuation, describe_parameters
 from pullback.sampling.driver import Driver
@@ -66,17 +67,22 @@ class Run:
         return cls(recording, tunings, [each.landmarks for each in warmups])
 
     @classmethod
-    def resume(cls, driver: Driver, fit: Fit, stored: Continuation, planned: int) -> Run:
-        """Where ``fit`` stopped, with room for its draws, which are then to be `Recording.put`."""
+    def resume(
+        cls,
+        driver: Driver,
+        fit: Fit,
+        stored: Continuation,
+        blocks: Iterable[tuple[int, Fit]],
+    ) -> Run:
+        """Where ``fit`` stopped. ``blocks`` hold its draws, each with the index of its first."""
         state = driver.place([stored.coordinates], [stored.chains(driver.layout)])
-        stage = stored.stage._replace(draws=planned)
-        recording = Recording(driver, [stage], [stored.first], Progress(stored.done, state))
+        recording = Recording(driver, [stored.stage], [stored.first], Progress(stored.done, state))
         recording.derived_problems = [p for p in fit.model_problems if p.kind == "derived"]
-        return cls(recording, [fit.tuning], [stored.landmarks])
-
-    def count_from(self, fit: Fit) -> None:
-        """Once the draws of the fit that is resumed are in, go on from its count of gradients."""
-        self.driver.targets[0].num_gradients += fit.num_gradients - self._fit(0).num_gradients
+        for first, block in blocks:
+            recording.put(first, block)
+        run = cls(recording, [fit.tuning], [stored.landmarks])
+        driver.targets[0].num_gradients += fit.num_gradients - run._fit(0).num_gradients
+        return run
 
     def finish(self, after_chunk: Callable[[], None] = lambda: None) -> list[Fit]:
         """Make the kept draws and check them."""
@@ -186,7 +192,7 @@ class Run:
         wanted = max(done, min(math.ceil(done * growth), _MAX_GROWTH * settings.draws))
         # The old draws and the new are both held for a moment.
         has_room = bytes_needed(target.model, settings, done + wanted) < memory_limit()
-        return wanted if has_room else done
+        return wanted if agreed(has_room) else done
 
     def _shortfall(self, fit: Fit) -> list[Problem]:
         goal = self.driver.targets[0].settings.until_ess

@@ -63,12 +63,10 @@ class Settings:
         elif chains is None:
             chains = _CHAINS_PER_ACCELERATOR * devices.parallelism()
         chains = as_count(chains, "chains")
-        if draws is None:
-            draws = 200 if chains >= _MANY_CHAINS and not on_cpu else 1000
         return cls(
             seed=devices.agreed(secrets.randbits(31)) if seed is None else as_seed(seed),
             chains=chains,
-            draws=as_count(draws, "draws"),
+            draws=_draws(draws, chains),
             warmup=None if warmup is None else as_count(warmup, "warmup", minimum=0),
             method=method,
             dtype=_as_dtype(dtype),
@@ -78,9 +76,11 @@ class Settings:
             until_ess=as_positive(until_ess, "until_ess", 2000),
         )
 
-    def with_chains(self, chains: int) -> Settings:
-        """In place of the default number."""
-        return replace(self, chains=chains, superchains=_superchains(chains))
+    def with_chains(self, chains: int, draws: int | None) -> Settings:
+        """In place of the default number. ``draws`` is what the user asked for."""
+        return replace(
+            self, chains=chains, draws=_draws(draws, chains), superchains=_superchains(chains)
+        )
 
     def kept(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(name for name in names if self.keep is None or name in self.keep)
@@ -108,6 +108,12 @@ def as_positive(x: Any, name: str, example: int) -> float | None:
     if isinstance(x, bool) or not isinstance(x, numbers.Real) or not 0 < float(x) < math.inf:
         raise ValueError(f"{name} is {x!r}, but must be a positive number, such as {example}.")
     return float(x)
+
+
+def _draws(draws: Any, chains: int) -> int:
+    if draws is None:
+        return 200 if chains >= _MANY_CHAINS and not devices.on_cpu() else 1000
+    return as_count(draws, "draws")
 
 
 def _superchains(chains: int) -> int | None:

@@ -84,17 +84,17 @@ def sample(
         )
         has_default_chains = chains is None and not isinstance(init, list | tuple)
         with working_precision(settings.dtype), explaining_failures():
-            settings = fitted_to_memory(model, settings) if has_default_chains else settings
-            require_room(model, settings, settings.draws)
             if tuning is not None:
                 _require_same_parameters(model, tuning)
+            settings = fitted_to_memory(model, settings, draws) if has_default_chains else settings
+            require_room(model, settings, settings.draws)
             with open_checkpoint(checkpoint) as file:
                 # What the call leaves open is taken from the file, which may be another machine's.
                 if stored := file and file.description and file.description["settings"]:
                     if seed is None:
                         settings = dataclasses.replace(settings, seed=stored["seed"])
                     if has_default_chains:
-                        settings = settings.with_chains(stored["chains"])
+                        settings = settings.with_chains(stored["chains"], draws)
                 fit = _fit(Target(model, settings), init, tuning, monitor, file)
     return warn_of_problems(fit)
 
@@ -111,9 +111,8 @@ def _fit(
     warmup = Warmup(target, init, fresh, driver.layout, earlier)
     state = driver.place([start.coordinates], [first_chains(target, start.point, driver.layout)])
     if file is None:
-        return Run.after(
-            driver, [warmup], run_warmup(driver, [warmup], state)
-        ).finish_or_interrupt()
+        state = run_warmup(driver, [warmup], state)
+        return Run.after(driver, [warmup], state).finish_or_interrupt()
 
     checkpoint = Checkpoint(file, driver, identity.describe(target, fresh, tuning))
     run = checkpoint.stored_draws()

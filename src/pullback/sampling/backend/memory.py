@@ -20,15 +20,15 @@ _WINDOW_BYTES = WINDOW * 8 * 2 * 3
 _MAX_TRANSITIONS = 10**8  # Random numbers come from a 32-bit iteration.
 
 
-def fitted_to_memory(model: Model, settings: Settings) -> Settings:
+def fitted_to_memory(model: Model, settings: Settings, draws: int | None) -> Settings:
     """Halve a default number of chains until the run takes at most half of each memory."""
-    on_device = 0 if devices.on_cpu() else _device_bytes_per_chain(model)
+    on_devices = len(devices.devices()) * chains_per_device(model)
     while settings.chains > MIN_CHAINS and (
         2 * bytes_needed(model, settings, settings.draws) > memory_limit()
-        or 2 * settings.chains * on_device > _device_limit()
+        or settings.chains > on_devices
     ):
-        settings = settings.with_chains(max(MIN_CHAINS, settings.chains // 2))
-    return settings
+        settings = settings.with_chains(max(MIN_CHAINS, settings.chains // 2), draws)
+    return settings.with_chains(devices.agreed(settings.chains), draws)
 
 
 def require_room(model: Model, settings: Settings, draws: int, *, fits: int = 1) -> None:
@@ -56,18 +56,16 @@ def bytes_needed(model: Model, settings: Settings, draws: int, *, fits: int = 1)
     return settings.chains * max(warm_up, draws * (fits * per_draw + _DIAGNOSTICS_BYTES))
 
 
-def _device_bytes_per_chain(model: Model) -> int:
-    """The arrays that grow with the number of chains. Fusion saves what the gradient adds."""
+def chains_per_device(model: Model) -> float:
+    """How many take half of an accelerator's memory. Fusion saves what the gradient adds."""
+    if devices.on_cpu():
+        return math.inf
 
     def values(chains: int) -> int:
         u = jax.ShapeDtypeStruct((chains, model.dimension), jax.dtypes.canonicalize_dtype(float))
         program = jax.make_jaxpr(jax.vmap(model.unconstrained_log_density))(u)
         return sum(math.prod(shape_of(x)) for each in equations(program) for x in each.outvars)
 
-    return 8 * (values(3) - values(2)) + _WINDOW_BYTES * model.dimension
-
-
-def _device_limit() -> float:
-    used = devices.devices()
-    own = next(device for device in used if device.process_index == jax.process_index())
-    return len(used) * (own.memory_stats() or {}).get("bytes_limit", math.inf)
+    own = next(each for each in devices.devices() if each.process_index == jax.process_index())
+    limit = (own.memory_stats() or {}).get("bytes_limit", math.inf)
+    return limit / 2 / (8 * (values(3) - values(2)) + _WINDOW_BYTES * model.dimension)
