@@ -33,7 +33,7 @@ class Proposals(NamedTuple):
 
     offset: Numbers  # From the centre, in widths.
     choice: Numbers  # Of a mixture's component.
-    uses_prior: Numbers  # If not, the centre is 0 and the width is 1.
+    uses_prior: Numbers  # If not, a parameter with no parents has centre 0 and width 1.
     boldness: Numbers  # A wide prior's width is taken to this power, from 0 to 1.
 
 
@@ -77,8 +77,8 @@ def find_start(
         found = evaluate(u)
     # A small gradient says nothing of the scale: it may be at a mode.
     scale = np.maximum(np.median(np.abs(found.gradient), axis=0), 1) ** -0.5
-    centre = found.position.mean(axis=0)
-    metric = diagonal(centre, scale, target.dtype)
+    # About a mean, one start that is very far out would cost all the others their digits.
+    metric = diagonal(np.median(found.position, axis=0), scale, target.dtype)
     z = (found.position - metric.centre) / metric.scale
     whitened = Point(z, found.log_density + metric.log_det, found.gradient * metric.scale)
     rows = np.arange(layout.chains)[:, None] * min(len(u), layout.chains) // layout.chains
@@ -149,7 +149,8 @@ def locate(model: Model, proposals: Proposals) -> Array:
             if found := mode_and_width(prior, choices[name]):
                 mode, width = found
                 u = mode + offset * jnp.where(width > 1, width ** proposal.boldness[0], width)
-                parts[name] = jnp.where((proposal.uses_prior[0] > 0) & jnp.isfinite(u), u, offset)
+                is_used = (proposal.uses_prior[0] > 0) | bool(model.definition.parents(name))
+                parts[name] = jnp.where(is_used & jnp.isfinite(u), u, offset)
             return bijector.forward(parts[name])
 
         model.definition.walk(model.data, visit)

@@ -203,6 +203,7 @@ def constrain(
 
 class Evaluated(NamedTuple):
     u: Numbers
+    log_det: Numbers  # Of du/dz.
     point: Point
 
 
@@ -221,9 +222,11 @@ def evaluate(
 
     def at(x: Array) -> Evaluated:
         z = jnp.where(are_u > 0, coordinates.inverse(model, x), x)
-        u = jnp.where(are_u > 0, x, coordinates.forward(model, z)[0])
-        if not differentiate:
-            return Evaluated(u, Point(z, density(coordinates, model, z), jnp.zeros_like(z)))
-        return Evaluated(u, Point(z, *jax.value_and_grad(density, 2)(coordinates, model, z)))
+        u, log_det = coordinates.forward(model, z)
+        if differentiate:
+            point = Point(z, *jax.value_and_grad(density, 2)(coordinates, model, z))
+        else:
+            point = Point(z, density(coordinates, model, z), jnp.zeros_like(z))
+        return Evaluated(jnp.where(are_u > 0, x, u), log_det, point)
 
     return map_rows(at, points, count, lanes)

@@ -22,6 +22,7 @@ from pullback.sampling.health.naming import naming, owners
 from pullback.sampling.kernels import Point
 from pullback.sampling.state import Tally
 from pullback.sampling.target import Target
+from pullback.sampling.transitions import Evaluated
 
 # Root mean square over mean absolute value: 1.25 for a normal, 1.57 for Student's t with 3 df. A
 # model with a solver is probed less readily, since far out that can take very long.
@@ -33,6 +34,7 @@ _MAX_DIRECTIONS = 16
 _NECK_HEIGHT, _BEYOND_CHANCE = 1.5, 3.5
 # Of the mass. Chains that mix well leave about one part in their ESS beyond their extremes.
 _NOTICEABLE_SHARE, _NOTICEABLE_DRAWS = 0.01, 10
+_DENSEST = 0.015  # Of the draws. A few visits to a spike do not show that it has its share.
 
 
 class Cloud(NamedTuple):
@@ -60,12 +62,11 @@ class Cloud(NamedTuple):
             mean.mean(axis=0), np.sqrt(within + between), -negated, highest, tail_weight, r_hat
         )
 
-    def excess(self, points: Point) -> np.ndarray:
-        """How far each point is outside, along each axis. It is inside where none is positive."""
+    def is_outside(self, points: Point) -> np.ndarray:
         x = np.column_stack([points.position, points.log_density])
         # Among many axes, some extreme is always passed by a little.
         margin = np.append(self.sd[:-1], 0)
-        return np.maximum(x - self.highest, self.lowest - x) - margin
+        return (np.maximum(x - self.highest, self.lowest - x) > margin).any(axis=1)
 
     @property
     def log_mass(self) -> float:
@@ -171,18 +172,28 @@ def _missed_region(
     can_weigh = target.has_gradient and target.model.dimension <= mass.MAX_DIMENSION
     if not (len(stored.landmarks) and can_weigh):
         return []
-    landmarks = target.evaluate(stored.coordinates, stored.landmarks, are_u=True).point
-    rng, weighed = np.random.default_rng([target.settings.seed, 3]), []
-    for i in np.flatnonzero((cloud.excess(landmarks) > 0).any(axis=1)):
+    level = np.quantile(fit.stats["lp"], 1 - _DENSEST)
+
+    def is_dense(found: Evaluated) -> np.ndarray:
+        return found.point.log_density - found.log_det > level
+
+    def is_beyond(points: Point) -> np.ndarray:
+        found = target.evaluate(stored.coordinates, points.position)
+        return cloud.is_outside(points) | is_dense(found)
+
+    found = target.evaluate(stored.coordinates, stored.landmarks, are_u=True)
+    rng, landmarks = np.random.default_rng([target.settings.seed, 3]), found.point
+    weighed: list[mass.Region] = []
+    for i in np.flatnonzero(cloud.is_outside(landmarks) | is_dense(found)):
         point = Point(*(x[i] for x in landmarks))
         if any(region.holds(point) for region in weighed):
             continue
         if not (region := mass.Region.around(point, evaluate, target.dtype)):
             continue
         weighed += [region] * region.is_settled
-        beyond = region.lower_bound(evaluate, rng, lambda x: (cloud.excess(x) > 0).any(axis=1))
+        beyond = region.lower_bound(evaluate, rng, is_beyond)
         share = np.exp(beyond - np.logaddexp(beyond, cloud.log_mass))
-        if share > max(_NOTICEABLE_SHARE, _NOTICEABLE_DRAWS / fit.screening.least_ess):
+        if share - _DENSEST > max(_NOTICEABLE_SHARE, _NOTICEABLE_DRAWS / fit.screening.least_ess):
             axis = np.argmax(
                 np.abs(np.log(cloud.sd[:-1] ** 2 / (region.widths**2 @ region.axes**2)))
                 + np.abs(point.position - cloud.mean[:-1]) / cloud.sd[:-1]
@@ -190,8 +201,8 @@ def _missed_region(
             (name,) = owners(target.model, np.array([axis]))
             value = show(target.model.constrain(stored.landmarks[i].astype(target.dtype))[name])
             message = (
-                f"Warm-up found a region near {name} = {value} that no draw is in, and that holds "
-                f"about {share:.0%} of the posterior or more. It is a separate mode, or too narrow "
+                f"Warm-up found a region near {name} = {value} that holds about {share:.0%} of the "
+                f"posterior or more, and hardly any of the draws. It is a separate mode, or too narrow "
                 "for the chains to enter. Fit each region from its own init, or widen a spike."
             )
             return [Problem("missed_region", (name,), message)]
