@@ -247,7 +247,9 @@ class _Policy:
         )
         step_size = self.tuning.step_size
         # A step that shrank to suit a poor metric would take many windows to grow back.
-        if not 1 / 2 < summary.relief < 2:
+        if summary.relief < 1 / 2 and summary.acceptance > 0.99:  # The step was not at its limit.
+            step_size = max(step_size * summary.relief, min(step_size, self.unit_step_size))
+        elif not 1 / 2 < summary.relief < 2:
             step_size = min(step_size * summary.relief, max(step_size, self.unit_step_size))
         w = summary.widest_sd
         if not changes.get("greedy"):
