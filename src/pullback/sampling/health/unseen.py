@@ -35,6 +35,7 @@ _NECK_HEIGHT, _BEYOND_CHANCE = 1.5, 3.5
 # Of the mass. Chains that mix well leave about one part in their ESS beyond their extremes.
 _NOTICEABLE_SHARE, _NOTICEABLE_DRAWS = 0.01, 10
 _DENSEST = 0.015  # Of the draws. A few visits to a spike do not show that it has its share.
+_CONFIRMATIONS = 8
 
 
 class Cloud(NamedTuple):
@@ -191,9 +192,13 @@ def _missed_region(
         if not (region := mass.Region.around(point, evaluate, target.dtype)):
             continue
         weighed += [region] * region.is_settled
-        beyond = region.lower_bound(evaluate, rng, is_beyond)
-        share = np.exp(beyond - np.logaddexp(beyond, cloud.log_mass))
-        if share - _DENSEST > max(_NOTICEABLE_SHARE, _NOTICEABLE_DRAWS / fit.screening.least_ess):
+        limit = _DENSEST + max(_NOTICEABLE_SHARE, _NOTICEABLE_DRAWS / fit.screening.least_ess)
+        # Of one estimate's few draws, too many are often dense by chance. A spike passes every one.
+        for _ in range(_CONFIRMATIONS):
+            beyond = region.lower_bound(evaluate, rng, is_beyond)
+            if not (share := np.exp(beyond - np.logaddexp(beyond, cloud.log_mass))) > limit:
+                break
+        else:
             axis = np.argmax(
                 np.abs(np.log(cloud.sd[:-1] ** 2 / (region.widths**2 @ region.axes**2)))
                 + np.abs(point.position - cloud.mean[:-1]) / cloud.sd[:-1]
