@@ -11,7 +11,7 @@ from tests.sampling.assertions import assert_moments
 
 
 @pytest.mark.parametrize("processes", [1, 2])
-def test_chains_and_data_sets_use_the_cores_of_every_host(tmp_path, processes):
+def test_chains_and_data_sets_shard_over_devices_and_hosts(tmp_path, processes):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     paths = [tmp_path / f"{process}.npz" for process in range(processes)]
@@ -37,7 +37,9 @@ def test_chains_and_data_sets_use_the_cores_of_every_host(tmp_path, processes):
             process.kill()
     first, last = dict(np.load(paths[0])), dict(np.load(paths[-1]))
     np.testing.assert_equal(first, last)
-    assert (first["devices"], first["default_chains"]) == ({1: 1, 2: 4}[processes], 4)
-    assert len(np.unique(first["tau"][:, -1])) == 5
+    # One host ignores its 100 CPU devices. Each of two uses as many as it has cores.
+    assert first["defaults"].tolist() == [{1: 1, 2: 4}[processes], 4]
+    np.testing.assert_equal(first["resumed"], first["tau"])
+    assert len(np.unique(first["tau"][:, -1])) == 35
     for tau in first["tau"], *first["many"]:
         assert_moments(tau, 3.859078, 2.776987)
