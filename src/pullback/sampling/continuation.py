@@ -20,7 +20,7 @@ from pullback.sampling.kernels import Point
 from pullback.sampling.stages import QUARTER_TURN, Controls, Stage
 from pullback.sampling.state import Chains, Moments, Tally
 from pullback.sampling.transports import Coordinates
-from pullback.sampling.transports.affine import Affine, Dense, LowRank, affine
+from pullback.sampling.transports.affine import Dense, LowRank, affine
 from pullback.sampling.transports.centring import PartialCentring
 
 
@@ -103,13 +103,10 @@ def describe_parameters(model: Model) -> str:
 
 def _from_version_1(stored: Mapping[str, np.ndarray]) -> Continuation:
     """The same point, coordinates, step size, length and thinning, for today's kernel."""
-    latest, dimension = stored["latest"], len(stored["scale"])
-    dtype, method = latest.dtype, stored["method"].item()
-    metric: Affine = affine(
-        *(stored[name] for name in ("centre", "scale", "basis", "stretch")),
-        len(stored["stretch"]),
-        dtype,
-    )
+    latest, method = stored["latest"], stored["method"].item()
+    dtype, dimension = latest.dtype, len(stored["scale"])
+    centre, scale, basis, stretch = (stored[x] for x in ("centre", "scale", "basis", "stretch"))
+    metric = affine(centre, scale, basis, stretch, len(stretch), dtype)
     centring = PartialCentring(*stored.get("conditioning", np.zeros((2, dimension), dtype)))
     # Each row held z, its gradient, and then the log density without the metric's log-det.
     z, gradient, rest = np.split(latest, [dimension, 2 * dimension], axis=1)

@@ -35,7 +35,7 @@ class Monitor:
 
     def show(self, done: int) -> None:
         if not self.bar.disable:
-            self.bar.total = max(self.bar.total, done)
+            self.bar.total = max(self.bar.total or 0, done)
             self.bar.update(done - self.bar.n)
 
     def check_time(self) -> None:

@@ -101,10 +101,8 @@ class Recording:
             chunks = driver.advance(state, self.stages, self.firsts, done * thin, alongside)
             for state, transitions in chunks:
                 if transitions % thin == 0:
-                    stored, waiting = (
-                        waiting,
-                        (Progress(transitions // thin, state), launched.copy()),
-                    )
+                    stored = waiting
+                    waiting = Progress(transitions // thin, state), launched.copy()
                     if stored:
                         settle(stored[0])
                         after_chunk()
@@ -121,11 +119,7 @@ class Recording:
     def _store(self, shard: int, chunk: _Launched) -> None:
         layout, executor, names = self.driver.layout, self.driver.executor, tuple(self.draws)
         chains = range(layout.chains)[shard * layout.width : (shard + 1) * layout.width]
-        where = (
-            slice(None),
-            slice(chains.start, chains.stop),
-            slice(chunk.draws.start, chunk.draws.stop),
-        )
+        where = np.s_[:, chains.start : chains.stop, chunk.draws.start : chunk.draws.stop]
         try:
             if isinstance(chunk.kept, Exception):
                 raise chunk.kept
@@ -135,7 +129,7 @@ class Recording:
             kept = executor.fetch_stacked(self._constrain(chunk.trace, chunk.draws, names))
             self._failures.append((where, error))
         first = chunk.draws.start % layout.block
-        used = slice(None), slice(len(chains)), slice(first, first + len(chunk.draws))
+        used = np.s_[:, : len(chains), first : first + len(chunk.draws)]
         for name, values in zip(names, kept.values, strict=True):
             self.draws[name][where] = values[used]
         kept = Kept([], kept.log_det[used], kept.scalars[used])

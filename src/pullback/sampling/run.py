@@ -10,7 +10,6 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-import jax
 import numpy as np
 
 from pullback.base.resources import memory_limit
@@ -23,6 +22,7 @@ from pullback.sampling.backend.memory import bytes_needed
 from pullback.sampling.continuation import Continuation, describe_parameters
 from pullback.sampling.driver import Driver
 from pullback.sampling.health import examine
+from pullback.sampling.kernels import Point
 from pullback.sampling.recording import Progress, Recording
 from pullback.sampling.state import WINDOW, RunState
 from pullback.sampling.transports import affine
@@ -86,7 +86,7 @@ class Run:
 
     def finish(self, after_chunk: Callable[[], None] = lambda: None) -> list[Fit]:
         """Make the kept draws and check them."""
-        recording, settings = self.recording, self.driver.targets[0].settings
+        recording = self.recording
         while True:
             recording.fill(after_chunk)
             fits = [self._fit(i) for i in range(len(self._tunings))]
@@ -94,16 +94,17 @@ class Run:
                 break
             recording.grow(wanted)
         if self.driver.layout.datasets:
-            for fit, each in zip(
-                fits, _diagnose_each(recording.draws, settings.superchains), strict=True
-            ):
-                vars(fit)["diagnostics"] = each
+            _diagnose_together(fits)
         further = functools.cache(self._further_draws)
+
+        def further_of(i: int) -> np.ndarray:
+            return further()[i]
+
         for i, (fit, stored) in enumerate(zip(fits, self._continuations(), strict=True)):
             target = self.driver.targets[i]
             spent = target.num_gradients
-            fit.model_problems.extend(examine(fit, target, stored, lambda i=i: further()[i]))
-            fit.model_problems.extend(self._shortfall(fit))
+            found = examine(fit, target, stored, functools.partial(further_of, i))
+            fit.model_problems.extend(found + self._shortfall(fit))
             fit.continuation.update(self._stored(i, stored))
             # In place, since a copy would lose the diagnostics.
             vars(fit)["num_gradients"] += target.num_gradients - spent
@@ -150,15 +151,18 @@ class Run:
         return [
             Continuation(
                 coordinates,
-                *jax.tree.map(lambda x: x[:, 0], chains[i][:2]),
-                chains[i][2],
+                Point(*(x[:, 0] for x in point)),
+                key[:, 0],
+                moments,
                 self._landmarks[i],
                 recording.stages[i],
                 recording.firsts[i],
                 done,
                 self.driver.targets[i].settings.thin,
             )
-            for i, coordinates in enumerate(executor.fetch(state.coordinates))
+            for i, (coordinates, (point, key, moments)) in enumerate(
+                zip(executor.fetch(state.coordinates), chains, strict=True)
+            )
         ]
 
     def _stored(self, i: int, continuation: Continuation) -> dict[str, np.ndarray]:
@@ -215,11 +219,10 @@ def _least_ess(fit: Fit) -> float:
     return float(np.fmin.reduce(np.concatenate(chosen)))
 
 
-def _diagnose_each(draws: dict[str, np.ndarray], superchains: int | None) -> list[Diagnostics]:
-    """All data sets' diagnostics in one pass, which is several times faster than one by one."""
-    count = len(next(iter(draws.values())))
-    every = {f"{i} {name}": x[i] for i in range(count) for name, x in draws.items()}
-    columns = np.reshape(
-        diagnose(Elements(every), superchains), (len(Diagnostics._fields), count, -1)
-    )
-    return [Diagnostics.of(columns[:, i]) for i in range(count)]
+def _diagnose_together(fits: Sequence[Fit]) -> None:
+    """Fill in every fit's diagnostics in one pass, which is several times faster."""
+    every = {f"{i} {name}": x for i, fit in enumerate(fits) for name, x in fit.draws.items()}
+    found = diagnose(Elements(every), fits[0].superchains)
+    columns = np.reshape(found, (len(Diagnostics._fields), len(fits), -1))
+    for i, fit in enumerate(fits):
+        vars(fit)["diagnostics"] = Diagnostics.of(columns[:, i])

@@ -104,7 +104,7 @@ def _fit(
 ) -> Fit:
     driver = Driver([target], monitor)
     start = fresh = find_start(target, init, driver.layout, driver.compile_ahead)
-    earlier = tuning and Continuation.of(tuning, "tuning")
+    earlier = None if tuning is None else Continuation.of(tuning, "tuning")
     if earlier:
         _adopt_method(target, earlier.stage.kernel)
         start = start_from(target, earlier, fresh, keep_starts=init is not None)

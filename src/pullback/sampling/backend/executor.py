@@ -72,7 +72,8 @@ class Executor:
 
     def fetch(self, tree: Any) -> list[Any]:
         leaves, structure = jax.tree.flatten(self.fetch_stacked(tree))
-        return [structure.unflatten([x[i, ...] for x in leaves]) for i in range(self._count)]
+        rows = ([x[i, ...] for x in leaves] for i in range(self._count))
+        return [jax.tree.unflatten(structure, row) for row in rows]
 
     def fetch_chains(self, shards: Sequence[Any]) -> list[Any]:
         return [self.layout.join(each) for each in self.fetch(tuple(shards))]
@@ -102,7 +103,7 @@ class Executor:
             model = None
             if program.needs_model:
                 leaves = (a if b is None else b for a, b in zip(common, own, strict=True))
-                model = structure.unflatten(leaves)
+                model = jax.tree.unflatten(structure, leaves)
             run = functools.partial(program.function, model, shared, **dict(program.options))
             if not program.is_pooled:
                 return run(chains)
