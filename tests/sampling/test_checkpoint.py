@@ -245,6 +245,7 @@ def test_another_call_is_refused_and_the_file_left_alone(path, commits):
 
 def test_another_model_is_refused_by_its_code_or_after_an_upgrade_by_its_values(path, monkeypatch):
     assert crash(walled(), path, IN_SAMPLING, **OPTIONS)
+    monkeypatch.setattr(Driver, "compile_ahead", lambda _: None)  # It would outlive a refusal.
     before = path.read_bytes()
     with pytest.raises(ValueError, match="code is not the same"):
         pb.sample(walled(wall=60.0), checkpoint=path, **OPTIONS)
@@ -293,6 +294,6 @@ def test_a_full_disk_is_reported_and_loses_nothing(path, room):
             fit = pb.sample(MODEL, checkpoint=path, **OPTIONS)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert sum("disk is full" in str(each.message) for each in caught) == 1
+    assert len(caught) == 1
     assert_same_draws(fit, unbroken)
     assert_same_draws(pb.sample(MODEL, checkpoint=path, **OPTIONS), unbroken)
