@@ -64,11 +64,20 @@ def survey(
             is_on_its_way[scout] = True
             continue
         if enough is None:
-            main = Region.around(at(leader), evaluate, dtype)
-            enough = main.lower_bound(evaluate, rng) + NEGLIGIBLE_LOG_SHARE if main else -np.inf
+            enough = _least_mass(at(leader), evaluate, dtype, rng) + NEGLIGIBLE_LOG_SHARE
         same = [scout, *(i for i in np.flatnonzero(is_open) if region.holds(at(i)))]
         is_open[same], is_negligible[same] = False, region.upper_bound(evaluate) < enough
     return Survey(level, is_low, is_on_its_way, is_negligible)
+
+
+def _least_mass(
+    leader: Point, evaluate: mass.Evaluate, dtype: np.dtype, rng: np.random.Generator
+) -> float:
+    """By the leader's curvature, or by the metric, which is the better in many dimensions."""
+    zeros = np.zeros_like(leader.position)
+    whitened = Region(Point(zeros, 0, zeros), np.eye(len(zeros)), zeros + 1)
+    proposals = filter(None, (whitened, Region.around(leader, evaluate, dtype)))
+    return max(region.lower_bound(evaluate, rng) for region in proposals)
 
 
 def most_distinct(window: Point, found: Survey, count: int) -> np.ndarray:

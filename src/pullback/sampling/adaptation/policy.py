@@ -130,7 +130,7 @@ class _Policy:
         return self.refit(size, recentre, kernel=kernel, scouts=scouts, gain=1.5, **greedy)
 
     def learn(self) -> Stages[None]:
-        for i, size in enumerate(_LEARNING):
+        for i, size in enumerate(E('LEARN',(56,64))):
             size = self.planned(size) * self.stretch
             if size and (yield from self.refit(size, recentre=i < 2)).strays:
                 self.prelude = "regroup"
@@ -157,7 +157,7 @@ class _Policy:
         if self.kernel.refines and summary.unresolved > max(_OFTEN, summary.unstable / 2):
             return self.keep_step_size(tuning, first)
         # A refinement costs at least four trajectories. Without one, instability risks divergence.
-        size, limit = (WINDOW, E("UNST",_OFTEN)) if self.kernel.refines else (4 * WINDOW, 0)
+        size, limit = (WINDOW, E("UNST",.05)) if self.kernel.refines else (4 * WINDOW, 0)
         while summary.unstable > limit and cuts < _MAX_STEP_CUTS and self.can_afford(size):
             cuts += 1
             step_size = self.stage(0).controls.step_size if cuts == 1 else self.tuning.step_size
@@ -184,7 +184,7 @@ class _Policy:
             self.tuning = self.tuning._replace(length=self.tuning.length*E("LMUL",0))
             return
         start, jump = self.tuning.length, summary.jump
-        while jump < _SLOW and self.can_afford(2 * WINDOW):
+        while jump < E('SLOW',.3) and self.can_afford(2 * WINDOW):
             shorter = self.tuning
             if 4 * shorter.length / shorter.step_size > MAX_STEPS:
                 break
@@ -241,7 +241,7 @@ class _Policy:
     ) -> Stages[Summary]:
         max_steps = min(4 + self.spent // 2, MAX_STEPS)
         if changes.get("scouts", 1) > 1:
-            max_steps = E("SSTEPS",4)
+            max_steps = E("SSTEPS",2)
         summary = yield from self.run(
             size, refit=True, recentre=recentre, gain=gain, max_steps=max_steps, **changes
         )
@@ -251,7 +251,7 @@ class _Policy:
             step_size = min(step_size * summary.relief, max(step_size, self.unit_step_size))
         w = summary.widest_sd
         if not changes.get("greedy"):
-            w = 1 + E("P",1.25) * 2 * (w*w - 1)
+            w = max(w, E("P",2) * (w*w - E("Q",1.075)) + 1)
         length = QUARTER_TURN * min(w, E("CAP",_MAX_WIDEST_SD))
         self.tuning = self.tuning._replace(step_size=step_size, length=length)
         return summary

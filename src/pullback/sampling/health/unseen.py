@@ -193,7 +193,9 @@ def _missed_region(
         weighed += [region] * region.is_settled
         beyond = region.lower_bound(evaluate, rng, is_beyond)
         share = np.exp(beyond - np.logaddexp(beyond, cloud.log_mass))
-        if share - _DENSEST > max(_NOTICEABLE_SHARE, _NOTICEABLE_DRAWS / fit.screening.least_ess):
+        noticeable = max(_NOTICEABLE_SHARE, _NOTICEABLE_DRAWS / fit.screening.least_ess)
+        # Of the draws' own region, a small part is always beyond them.
+        if share - _DENSEST > noticeable and beyond > region.lower_bound(evaluate, rng) - 1:
             axis = np.argmax(
                 np.abs(np.log(cloud.sd[:-1] ** 2 / (region.widths**2 @ region.axes**2)))
                 + np.abs(point.position - cloud.mean[:-1]) / cloud.sd[:-1]
