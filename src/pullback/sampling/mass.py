@@ -21,6 +21,8 @@ Evaluate: TypeAlias = Callable[[np.ndarray], Point]
 MAX_DIMENSION = 1000  # A Hessian takes as many gradients.
 _PROBE_SDS, _PROBE_FALL, _MAX_DOUBLINGS = 4.0, 6.0, 20
 _IMPORTANCE_DRAWS = 64
+_MARGIN = 3.0
+_MIN_CURVATURE = 1e-16  # So that a plateau has a width.
 _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 
 
@@ -30,6 +32,7 @@ class Region(NamedTuple):
     point: Point
     axes: np.ndarray
     widths: np.ndarray
+    has_axes: bool  # Among directions with no curvature, the axes are arbitrary.
 
     @classmethod
     def around(cls, point: Point, evaluate: Evaluate, dtype: np.dtype) -> Region | None:
@@ -40,7 +43,25 @@ class Region(NamedTuple):
         if not np.isfinite(hessian).all():
             return None
         curvatures, vectors = np.linalg.eigh(hessian + hessian.T)
-        return cls(point, vectors.T, np.abs(curvatures / 2) ** -0.5)
+        curvatures = np.maximum(np.abs(curvatures / 2), _MIN_CURVATURE)
+        has_axes = bool(np.sum(curvatures == _MIN_CURVATURE) < 2)
+        return cls(point, vectors.T, curvatures**-0.5, has_axes)._without_false_peaks(evaluate)
+
+    def _without_false_peaks(self, evaluate: Evaluate) -> Region:
+        """Narrow each axis along which the density stops rising well before the Gaussian's peak.
+
+        Near an inflection, as in any heavy tail, the curvature puts that peak arbitrarily far off.
+        """
+        point, widths = self.point, self.widths.copy()
+        slopes, is_open = self.axes @ point.gradient, np.ones(len(widths), bool)
+        for gain in 2.0 ** np.arange(1, _MAX_DOUBLINGS):  # That the slope alone would give.
+            if not (is_open := is_open & (gain < self.offset**2)).any():
+                break
+            steps = gain / slopes[is_open, None] * self.axes[is_open]
+            rise = evaluate(point.position + steps).log_density - point.log_density
+            past = np.flatnonzero(is_open)[~(rise > gain / 4)]  # A Gaussian's is over half.
+            widths[past], is_open[past] = math.sqrt(gain / 2) / np.abs(slopes[past]), False
+        return self._replace(widths=widths)
 
     @property
     def offset(self) -> np.ndarray:
@@ -49,9 +70,12 @@ class Region(NamedTuple):
 
     @property
     def is_settled(self) -> bool:
-        """Whether the point is typical of the region, and not merely on a slope."""
+        """Whether the point is typical of the region, and not merely on a slope.
+
+        A log-concave density peaks up to ``dimension`` above its mean (Bobkov and Madiman, 2011).
+        """
         dimension = len(self.widths)
-        return bool(self.offset @ self.offset / 2 < dimension / 2 + improbable_gap(dimension))
+        return bool(self.offset @ self.offset / 2 < dimension + improbable_gap(dimension))
 
     def holds(self, other: Point) -> bool:
         """Whether another point is as typical of it."""
@@ -65,20 +89,36 @@ class Region(NamedTuple):
     def upper_bound(self, evaluate: Evaluate) -> float:
         """On the log mass, if the density goes on falling beyond where it is probed.
 
-        Each axis is widened until the density has fallen along it, both ways, almost as a
-        Gaussian's would. So a flat top or a heavy tail raises the bound.
+        Each axis is widened until the density has fallen along it, both ways from the summit,
+        almost as a Gaussian's would. So a flat top or a heavy tail raises the bound.
+
+        The log mass is the mean log density plus the entropy, which is at most a Gaussian's. So
+        half the dimension is added even where the slope shows no peak that high, as on the rim of
+        a flat top. The margin is for a point whose density is below the mean.
         """
-        point, widths = self.point, np.tile(self.widths, 2)
+        if not self.has_axes:
+            return math.inf
+        widths, summit = np.tile(self.widths, 2), self._summit(evaluate)
+        peak = self.point.log_density + max(self.offset @ self.offset, len(self.widths)) / 2
         directions, is_open = np.concatenate([self.axes, -self.axes]), np.ones(len(widths), bool)
         for _ in range(_MAX_DOUBLINGS):
-            steps = _PROBE_SDS * widths[is_open, None] * directions[is_open]
-            top = point.log_density + np.maximum(steps @ point.gradient, 0)
-            is_open[is_open] = evaluate(point.position + steps).log_density > top - _PROBE_FALL
+            probes = summit.position + _PROBE_SDS * widths[is_open, None] * directions[is_open]
+            is_open[is_open] = evaluate(probes).log_density > summit.log_density - _PROBE_FALL
             if not is_open.any():
-                peak = point.log_density + self.offset @ self.offset / 2
-                return peak + np.sum(np.log(widths.reshape(2, -1).mean(axis=0)) + _HALF_LOG_TWO_PI)
+                volume = np.sum(np.log(widths.reshape(2, -1).mean(axis=0)) + _HALF_LOG_TWO_PI)
+                return max(peak, summit.log_density) + volume + _MARGIN
             widths[is_open] *= 2
         return math.inf
+
+    def _summit(self, evaluate: Evaluate) -> Point:
+        """Newton's step from the point, doubled for as long as the density rises."""
+        best, step = self.point, self.offset * self.widths @ self.axes
+        for multiple in 2.0 ** np.arange(-1, _MAX_DOUBLINGS):
+            found = Point(*(x[0] for x in evaluate(self.point.position + multiple * step[None])))
+            if not found.log_density > best.log_density:
+                break
+            best = found
+        return best
 
     def lower_bound(
         self,
