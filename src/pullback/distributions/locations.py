@@ -12,6 +12,7 @@ from jax import Array
 from pullback.base.arrays import Numbers, as_float
 from pullback.bijectors.bounds import ABOVE, BELOW
 from pullback.bijectors.vectors import helmert_variances, to_helmert
+from pullback.distributions.base import Distribution
 from pullback.distributions.bounded import Beta
 from pullback.distributions.location_scale import LocationScale
 from pullback.distributions.mixture import Mixture
@@ -74,8 +75,10 @@ def mode_and_width(prior: Numbers, choice: Array) -> tuple[Numbers, Numbers] | N
         return prior.loc, jnp.linalg.norm(as_float(prior.scale_tril), axis=-1)
     if isinstance(prior, Transformed):
         return mode_and_width(prior.base, choice)
-    if isinstance(prior, HalfNormal | HalfCauchy | Weibull):
+    if isinstance(prior, HalfNormal | HalfCauchy):
         return jnp.log(prior.scale), 1.0
+    if isinstance(prior, Weibull):
+        return jnp.log(prior.scale), 1 / prior.concentration
     if isinstance(prior, Exponential):
         return -jnp.log(prior.rate), 1.0
     if isinstance(prior, Gamma):
@@ -86,8 +89,19 @@ def mode_and_width(prior: Numbers, choice: Array) -> tuple[Numbers, Numbers] | N
         return jnp.log(prior.a / prior.b), (1 / prior.a + 1 / prior.b) ** 0.5
     if isinstance(prior, Mixture):
         # Every component is tried as often, since the data may favour one of little weight.
-        parts = [mode_and_width(part, choice) or (0.0, 1.0) for part in prior.components]
+        parts = [_in_mixture(prior, part, choice) for part in prior.components]
         is_chosen = [choice * len(parts) < i + 1 for i in range(len(parts))]
         mode, width = (jnp.select(is_chosen, each) for each in zip(*parts, strict=True))
         return mode, width
     return None
+
+
+def _in_mixture(mixture: Mixture, part: Distribution, choice: Array) -> tuple[Numbers, Numbers]:
+    """A component's mode and width in the mixture's ``u``, which need not be its own."""
+    found = mode_and_width(part, choice) or (0.0, 1.0)
+    if mixture._shared_bijector() is not None:
+        return found
+    own = part.expand(mixture.batch_shape).bijector
+    mode, width = (jnp.broadcast_to(as_float(x), own.free_shape) for x in found)
+    mode, width = jax.jvp(lambda u: mixture.bijector.inverse(own.forward(u)), (mode,), (width,))
+    return mode, jnp.abs(width)
