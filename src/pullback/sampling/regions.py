@@ -66,7 +66,7 @@ def survey(
         if enough is None:
             main = Region.around(at(leader), evaluate, dtype)
             enough = main.lower_bound(evaluate, rng) + NEGLIGIBLE_LOG_SHARE if main else -np.inf
-        same = [scout, *(i for i in np.flatnonzero(is_open) if region.holds(at(i)))]
+        same = [scout, *(i for i in np.flatnonzero(is_open).tolist() if region.holds(at(i)))]
         is_open[same], is_negligible[same] = False, region.upper_bound(evaluate) < enough
     return Survey(level, is_low, is_on_its_way, is_negligible)
 
