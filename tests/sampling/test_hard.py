@@ -1,15 +1,14 @@
 """Posteriors that need what warm-up learns, and ones that defeat it."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
 
 import pullback as pb
-from pullback.sampling import hierarchy
 from tests import hard_targets, scoring
 from tests.sampling.assertions import assert_moments, sample_with_problems
+from tests.sampling.models import FAMILIES
 
 
 @pytest.mark.parametrize("name", hard_targets.SOLVABLE)
@@ -35,41 +34,6 @@ def test_defeating_targets_are_right_or_say_so(name):
     expected = {"hidden_funnel": "divergences", "cauchy_tails": "heavy_tails", "two_modes": "modes"}
     if name in expected:
         assert problems[expected[name]].names[0] == ("v" if name == "hidden_funnel" else "x")
-
-
-FAMILIES = pb.Model(
-    {
-        "top": pb.Normal(0, 1),
-        "sd": pb.LogNormal(0, 1).expand(2),
-        "factor": pb.LKJCholesky(2, 2),
-        "level": lambda top, sd: pb.StudentT(30, top, sd[0]).expand(2),
-        "nested": lambda level, sd: pb.Logistic(level, sd[1]).expand((3, 2)),
-        "rate": lambda top, sd: pb.LogNormal(top, sd[0] / 4),
-        "pairs": lambda level, sd, factor: pb.MultivariateNormal(
-            level, scale_tril=sd[:, None] * factor
-        ).expand(3),
-    },
-    lambda nested, pairs, data: pb.Normal(nested + pairs, data).log_prob(0).sum(),
-    data=1e6,
-)
-
-
-def test_standardised_coordinates_are_a_bijection_with_the_right_density(x64):
-    rng = np.random.default_rng(0)
-    v, slope, log_curvature = rng.normal(size=(3, FAMILIES.dimension))
-    conditioning = jnp.stack([np.exp(log_curvature), slope])
-
-    @jax.jit
-    def evaluate(v):
-        point = hierarchy.position(FAMILIES, conditioning, v)
-        jacobian = jax.jacfwd(lambda v: hierarchy.position(FAMILIES, conditioning, v).u)(v)
-        back = hierarchy.standardise(FAMILIES, conditioning, point.u)
-        return point, jnp.linalg.slogdet(jacobian)[1], back
-
-    point, log_det, back = evaluate(v)
-    np.testing.assert_allclose(back, v, atol=1e-10)
-    assert point.log_det == pytest.approx(log_det)
-    assert point.log_density == pytest.approx(FAMILIES.unconstrained_log_density(point.u) + log_det)
 
 
 def test_funnels_of_every_family_and_depth():

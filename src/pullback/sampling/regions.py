@@ -65,7 +65,7 @@ def survey(
             continue
         if enough is None:
             enough = _least_mass(at(leader), evaluate, dtype, rng) + NEGLIGIBLE_LOG_SHARE
-        same = [scout, *(i for i in np.flatnonzero(is_open) if region.holds(at(i)))]
+        same = [scout, *(i for i in np.flatnonzero(is_open).tolist() if region.holds(at(i)))]
         is_open[same], is_negligible[same] = False, region.upper_bound(evaluate) < enough
     return Survey(level, is_low, is_on_its_way, is_negligible)
 
@@ -75,7 +75,7 @@ def _least_mass(
 ) -> float:
     """By the leader's curvature, or by the metric, which is the better in many dimensions."""
     zeros = np.zeros_like(leader.position)
-    whitened = Region(Point(zeros, 0, zeros), np.eye(len(zeros)), zeros + 1)
+    whitened = Region(Point(zeros, 0, zeros), np.eye(len(zeros)), zeros + 1, has_axes=True)
     proposals = filter(None, (whitened, Region.around(leader, evaluate, dtype)))
     return max(region.lower_bound(evaluate, rng) for region in proposals)
 

@@ -14,15 +14,13 @@ from jax import Array
 
 from pullback.sampling.transports.affine import DENSE_UP_TO, Affine, affine, max_rank
 
-import os
-
 # Points per dimension above which every direction is estimated well enough to keep.
 _PLENTY = 12
 # With fewer, a direction is kept if fresh points show it this much wider or narrower than 1,
 # beyond their own noise. Each one costs time at every step.
 _WORTHWHILE_STRETCH = 1.15
 _MAX_STRETCH = 1e4  # Past this, rounding would outweigh the narrowest direction.
-_MAX_POINTS_IN_SPAN, _MAX_VALUES_IN_SPAN = int(os.environ.get("SPAN", 128)), 2**19
+_MAX_POINTS_IN_SPAN, _MAX_VALUES_IN_SPAN = 128, 2**19
 _ROUND_AXES = 16  # Whitened axes that cause as much energy error as one axis that is left stiff.
 _RIDGE = 1e-9  # Pulls directions that the points do not span towards the diagonal metric.
 

@@ -12,10 +12,8 @@ from pullback.sampling.backend import devices
 from pullback.sampling.settings import STARTS, Settings, kept_outputs
 from pullback.sampling.state import MAX_SCOUTS, WINDOW
 
-import os
-
 # What one call returns: small enough for the cache, large enough to hide the call's overhead.
-_MAX_ROWS = int(os.environ.get("ROWS", 256))
+_MAX_ROWS = 256
 _CPU_BLOCK_BYTES, _ACCELERATOR_BLOCK_BYTES = 2**22, 2**27
 _LARGE_MATRIX = 2**14
 _CPU_LANES = 8

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -24,8 +24,9 @@ _COMPILERS = ThreadPoolExecutor(3, thread_name_prefix="pullback-compiler")
 
 
 class Cache:
-    def __init__(self) -> None:
+    def __init__(self, cpu_options: Mapping[str, Any] = _CPU_OPTIONS) -> None:
         self.compiled: dict[Hashable, Future[Any]] = {}
+        self._cpu_options = dict(cpu_options)
 
     def compile(
         self, key: Hashable, build: Callable[..., Any], args: Sequence[Any], **options: Any
@@ -33,7 +34,7 @@ class Cache:
         """Trace ``build()`` on this thread, with its settings, and compile it on another."""
         if (found := self.compiled.get(key)) is None:
             jitted = jax.jit(
-                build(), compiler_options=_CPU_OPTIONS if on_cpu() else None, **options
+                build(), compiler_options=self._cpu_options if on_cpu() else None, **options
             )
             found = self.compiled[key] = _COMPILERS.submit(jitted.lower(*args).compile)
             for stale in list(self.compiled)[:-_MAX_KEPT]:
@@ -41,7 +42,8 @@ class Cache:
         return found
 
 
-WITHOUT_MODEL = Cache()
+# Warm-up's sums are many and short, and this pass would split each into several kernels to compile.
+WITHOUT_MODEL = Cache(_CPU_OPTIONS | {"xla_disable_hlo_passes": "tree_reduction_rewriter"})
 
 
 class Programs(Cache):

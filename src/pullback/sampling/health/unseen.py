@@ -55,7 +55,11 @@ class Cloud(NamedTuple):
         tail_weight = np.sqrt(square.mean(axis=0)) / size.mean(axis=0)
         origin = np.zeros_like(mean)
         origin[:, -1] = tally.first_log_density
-        mean, highest, negated = mean + origin, (series[3] + origin).max(0), (series[4] - origin).max(0)
+        mean, highest, negated = (
+            mean + origin,
+            (series[3] + origin).max(0),
+            (series[4] - origin).max(0),
+        )
         between = mean.var(axis=0)
         r_hat = np.sqrt(1 + between * len(mean) / (len(mean) - 1) / within)
         return cls(
@@ -153,12 +157,16 @@ def _heavy_tails(target: Target, cloud: Cloud, evaluate: mass.Evaluate) -> list[
     if not axes.size:
         return []
     reach = np.maximum(cloud.highest, -cloud.lowest)[axes]
-    rays = reach[:, None] * np.equal(axes[:, None], np.arange(target.model.dimension))
-    steps = np.concatenate([distance * rays for distance in (2, -2, 4, -4)])
-    near, far = evaluate(steps).log_density.reshape(2, 2, -1)
+    # Along an axis of z, and then with that one element of the model moving alone.
+    metric = stored.coordinates.metric
+    units = np.equal(axes[:, None], np.arange(target.model.dimension))
+    alone = metric.inverse(None, metric.centre + metric.marginal_scales(axes)[:, None] * units)
+    rays = reach[:, None] * np.stack([units, -1 * units, alone, -alone])
+    levels = evaluate(np.vstack([*2 * rays, *4 * rays, *8 * rays])).log_density.reshape(3, 4, -1)
+    powers = -np.diff(levels, axis=0) / math.log(2)
     return naming(
         "heavy_tails",
-        owners(target.model, axes[(near - far < _HEAVY_POWER * math.log(2)).any(axis=0)]),
+        owners(target.model, axes[((powers > 0) & (powers < _HEAVY_POWER)).all(0).any(0)]),
         "The tails of {} are so heavy that a mean or sd may not exist, and that chains explore "
         "them unreliably whatever the ESS says. Use a prior with lighter tails, or sample the "
         "arcsinh: pb.bijector(jnp.sinh, jnp.arcsinh).",

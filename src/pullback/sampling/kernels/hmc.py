@@ -27,10 +27,7 @@ from pullback.sampling.kernels.base import (
     improbable_gap,
 )
 
-import os
-
-TOLERANCE = float(os.environ.get("TOL", 2.0))
-PENALTY = float(os.environ.get("PEN", 0.0))
+TOLERANCE = 2.0  # Of a trajectory's energy error.
 _DIVERGENCE = 1000.0
 # A step this long, in posterior sds, is a blow-up. It is not taken further, since a model may be
 # very slow to evaluate out there, as a stiff ODE is.
@@ -175,9 +172,7 @@ def _step(
     new = tree_where(leaps | (is_valid & (error < max_error)), end, start)
 
     is_unresolved = ~(jnp.abs(error) < TOLERANCE)
-    step_acceptance = jnp.where(
-        proposal.refinements > 0, -PENALTY, jnp.where(leaps, 1, acceptance_rate)
-    )
+    step_acceptance = jnp.where(proposal.refinements > 0, 0, jnp.where(leaps, 1, acceptance_rate))
     # No step size keeps a trajectory from a wall.
     meets_wall = jnp.isnan(error) & ~params.greedy
     return Point(new.position, new.logdensity, new.logdensity_grad), Info(
