@@ -3,10 +3,11 @@
 Warm-up is a generator, which yields a `Stage`, is sent its `Summary`, and returns the `Outcome`.
 It has no other input, so a list of summaries is all that it takes to resume one.
 
-- The step size is that at which the kernel's target acceptance is met.
+- The step size is the largest that meets the kernel's target acceptance and leaves few
+  trajectories unstable.
 - The trajectory length maximises the slowest moment's squared jump over the root of its cost
   (Wang, Mohamed and de Freitas, 2013). For a Gaussian that is about a quarter turn of its widest
-  axis, so the search starts there, and doubles.
+  axis. The length is predicted from that, and searched for by doubling if the jumps are short.
 """
 
 from __future__ import annotations
@@ -20,15 +21,12 @@ from pullback.sampling.kernels import MAX_STEPS
 from pullback.sampling.stages import QUARTER_TURN, Controls, Stage, Summary
 from pullback.sampling.state import SCOUT_WINDOW, WINDOW
 
-import os
-
-E = lambda k, d: eval(os.environ.get(k, repr(d)))
 Result = TypeVar("Result")
 Stages: TypeAlias = Generator[Stage, Summary, Result]
 
 # In iterations. The plan is what an easy posterior gets.
 _EXPLORING = 2 * (SCOUT_WINDOW,)
-_LEARNING = E("LEARN", (56, 64))
+_LEARNING = 56, 64
 _TUNING = 64
 PLANNED = sum(_EXPLORING) + sum(_LEARNING) + _TUNING
 _MAX_ITERATIONS = 3200  # Of a default warm-up.
@@ -38,10 +36,10 @@ _TRIAL = 15, 50  # Of an earlier tuning: to reach the new posterior, and to judg
 _MAX_SCOUTING, _MAX_APPROACHES, _MAX_EXTENSIONS, _MAX_STEP_CUTS = 10, 25, 5, 5
 _FEW = 0.1  # Among many chains, a few always seem to climb.
 _SETTLED_R_HAT = 1.3
-_MAX_WIDEST_SD = 4.0
+_MAX_QUARTER_TURNS = 4.0  # Of a predicted length.
 _STEP_CUT = 0.6
-_OFTEN = 0.03  # Of the transitions.
-_SLOW = E("SLOW", 0.45)
+_OFTEN = 0.05  # Of the transitions.
+_SHORT_JUMP = 0.3  # Of that between independent draws.
 
 
 class Options(NamedTuple):
@@ -157,7 +155,7 @@ class _Policy:
         if self.kernel.refines and summary.unresolved > max(_OFTEN, summary.unstable / 2):
             return self.keep_step_size(tuning, first)
         # A refinement costs at least four trajectories. Without one, instability risks divergence.
-        size, limit = (WINDOW, E("UNST",_OFTEN)) if self.kernel.refines else (4 * WINDOW, 0)
+        size, limit = (WINDOW, _OFTEN) if self.kernel.refines else (4 * WINDOW, 0)
         while summary.unstable > limit and cuts < _MAX_STEP_CUTS and self.can_afford(size):
             cuts += 1
             step_size = self.stage(0).controls.step_size if cuts == 1 else self.tuning.step_size
@@ -179,19 +177,15 @@ class _Policy:
     def choose_length(self, summary: Summary | None) -> Stages[None]:
         if summary is None or not self.kernel.has_length:
             return
-        if os.environ.get("SHOW"): print(round(summary.jump,2), round(self.tuning.length/QUARTER_TURN,2), round(summary.unstable,3), end="; ")
-        if E("LMUL",0):
-            self.tuning = self.tuning._replace(length=self.tuning.length*E("LMUL",0))
-            return
         start, jump = self.tuning.length, summary.jump
-        while jump < _SLOW and self.can_afford(2 * WINDOW):
+        while jump < _SHORT_JUMP and self.can_afford(2 * WINDOW):
             shorter = self.tuning
             if 4 * shorter.length / shorter.step_size > MAX_STEPS:
                 break
             self.tuning = shorter._replace(length=2 * shorter.length)
             trials = [(yield from self.run(WINDOW)), (yield from self.run(WINDOW))]
             longer = sum(trial.jump for trial in trials) / 2
-            if not longer > E("GAIN", math.sqrt(2)) * jump:
+            if not longer > math.sqrt(2) * jump:
                 self.tuning = shorter
                 break
             jump = longer
@@ -215,7 +209,7 @@ class _Policy:
         stage = stage._replace(**{k: changes.pop(k) for k in Stage._fields if k in changes})
         # One length suits a posterior that is as round as it looks. Otherwise it has many scales.
         length, kernel = self.tuning.length, kernels.kernel(stage.kernel)
-        changes.setdefault("jitter", min(0.2 + length / QUARTER_TURN - 1, E("JIT",0.6)))
+        changes.setdefault("jitter", min(0.2 + length / QUARTER_TURN - 1, 0.6))
         longest = length * (1 + changes["jitter"]) / 2 if kernel.has_length else math.inf
         controls = self.tuning._replace(
             step_size=min(self.tuning.step_size, longest),
@@ -230,7 +224,8 @@ class _Policy:
         self.spent, self.prelude = self.spent + stage.draws * stage.thin // self.thin, ""
         summary = yield stage
         # A draw sums over its transitions.
-        summary = summary._replace(unstable=summary.unstable / stage.thin, unresolved=summary.unresolved / stage.thin)
+        unstable, unresolved = summary.unstable / stage.thin, summary.unresolved / stage.thin
+        summary = summary._replace(unstable=unstable, unresolved=unresolved)
         if stage.controls.gain and summary.step_factor > 0:
             step_size = stage.controls.step_size * summary.step_factor
             self.tuning = self.tuning._replace(step_size=step_size)
@@ -239,9 +234,7 @@ class _Policy:
     def refit(
         self, size: int, recentre: bool, gain: float = 0.6, **changes: Any
     ) -> Stages[Summary]:
-        max_steps = min(4 + self.spent // 2, MAX_STEPS)
-        if changes.get("scouts", 1) > 1:
-            max_steps = E("SSTEPS",4)
+        max_steps = 2 if changes.get("scouts", 1) > 1 else min(4 + self.spent // 2, MAX_STEPS)
         summary = yield from self.run(
             size, refit=True, recentre=recentre, gain=gain, max_steps=max_steps, **changes
         )
@@ -251,10 +244,12 @@ class _Policy:
             step_size = max(step_size * summary.relief, min(step_size, self.unit_step_size))
         elif not 1 / 2 < summary.relief < 2:
             step_size = min(step_size * summary.relief, max(step_size, self.unit_step_size))
-        w = summary.widest_sd
-        if not changes.get("greedy"):
-            w = 1 + E("P",1.25) * 2 * (w*w - 1)
-        length = QUARTER_TURN * min(w, E("CAP",_MAX_WIDEST_SD))
+        turns = summary.widest_sd
+        if "greedy" not in changes:
+            # An axis that no metric whitens has tails that are wider still. This fits the lengths
+            # that are best for the hierarchical benchmarks.
+            turns = max(turns, 3 * turns * turns - 2.2)
+        length = QUARTER_TURN * min(turns, _MAX_QUARTER_TURNS)
         self.tuning = self.tuning._replace(step_size=step_size, length=length)
         return summary
 

@@ -35,7 +35,6 @@ _NECK_HEIGHT, _BEYOND_CHANCE = 1.5, 3.5
 # Of the mass. Chains that mix well leave about one part in their ESS beyond their extremes.
 _NOTICEABLE_SHARE, _NOTICEABLE_DRAWS = 0.01, 10
 _DENSEST = 0.015  # Of the draws. A few visits to a spike do not show that it has its share.
-_CONFIRMATIONS = 8
 
 
 class Cloud(NamedTuple):
@@ -56,7 +55,11 @@ class Cloud(NamedTuple):
         tail_weight = np.sqrt(square.mean(axis=0)) / size.mean(axis=0)
         origin = np.zeros_like(mean)
         origin[:, -1] = tally.first_log_density
-        mean, highest, negated = mean + origin, (series[3] + origin).max(0), (series[4] - origin).max(0)
+        mean, highest, negated = (
+            mean + origin,
+            (series[3] + origin).max(0),
+            (series[4] - origin).max(0),
+        )
         between = mean.var(axis=0)
         r_hat = np.sqrt(1 + between * len(mean) / (len(mean) - 1) / within)
         return cls(
@@ -154,12 +157,16 @@ def _heavy_tails(target: Target, cloud: Cloud, evaluate: mass.Evaluate) -> list[
     if not axes.size:
         return []
     reach = np.maximum(cloud.highest, -cloud.lowest)[axes]
-    rays = reach[:, None] * np.equal(axes[:, None], np.arange(target.model.dimension))
-    steps = np.concatenate([distance * rays for distance in (2, -2, 4, -4)])
-    near, far = evaluate(steps).log_density.reshape(2, 2, -1)
+    # Along an axis of z, and then with that one element of the model moving alone.
+    metric = stored.coordinates.metric
+    units = np.equal(axes[:, None], np.arange(target.model.dimension))
+    alone = metric.inverse(None, metric.centre + metric.marginal_scales(axes)[:, None] * units)
+    rays = reach[:, None] * np.stack([units, -1 * units, alone, -alone])
+    levels = evaluate(np.vstack([*2 * rays, *4 * rays, *8 * rays])).log_density.reshape(3, 4, -1)
+    powers = -np.diff(levels, axis=0) / math.log(2)
     return naming(
         "heavy_tails",
-        owners(target.model, axes[(near - far < _HEAVY_POWER * math.log(2)).any(axis=0)]),
+        owners(target.model, axes[((powers > 0) & (powers < _HEAVY_POWER)).all(0).any(0)]),
         "The tails of {} are so heavy that a mean or sd may not exist, and that chains explore "
         "them unreliably whatever the ESS says. Use a prior with lighter tails, or sample the "
         "arcsinh: pb.bijector(jnp.sinh, jnp.arcsinh).",
@@ -192,13 +199,11 @@ def _missed_region(
         if not (region := mass.Region.around(point, evaluate, target.dtype)):
             continue
         weighed += [region] * region.is_settled
-        limit = _DENSEST + max(_NOTICEABLE_SHARE, _NOTICEABLE_DRAWS / fit.screening.least_ess)
-        # Of one estimate's few draws, too many are often dense by chance. A spike passes every one.
-        for _ in range(_CONFIRMATIONS):
-            beyond = region.lower_bound(evaluate, rng, is_beyond)
-            if not (share := np.exp(beyond - np.logaddexp(beyond, cloud.log_mass))) > limit:
-                break
-        else:
+        beyond = region.lower_bound(evaluate, rng, is_beyond)
+        share = np.exp(beyond - np.logaddexp(beyond, cloud.log_mass))
+        noticeable = max(_NOTICEABLE_SHARE, _NOTICEABLE_DRAWS / fit.screening.least_ess)
+        # Of the draws' own region, a small part is always beyond them.
+        if share - _DENSEST > noticeable and beyond > region.lower_bound(evaluate, rng) - 1:
             axis = np.argmax(
                 np.abs(np.log(cloud.sd[:-1] ** 2 / (region.widths**2 @ region.axes**2)))
                 + np.abs(point.position - cloud.mean[:-1]) / cloud.sd[:-1]

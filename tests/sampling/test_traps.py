@@ -1,0 +1,91 @@
+"""Posteriors that trap a sampler's control. A seed costs little once a model is compiled."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import pullback as pb
+from tests import scoring, traps
+from tests.sampling.assertions import assert_moments
+
+
+def fits(target, seeds, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", pb.SamplingWarning)
+        return [pb.sample(target.model, seed=s, init=target.init, **options) for s in range(seeds)]
+
+
+def kinds(fit):
+    return {problem.kind for problem in fit.problems}
+
+
+def is_right(target, fit):
+    return target.error(fit.draws) < scoring.MOST_STANDARD_ERRORS
+
+
+@pytest.mark.parametrize("name", traps.DEFEATING)
+def test_no_seed_is_clean_and_wrong(name):
+    target = traps.DEFEATING[name]()
+    runs = fits(target, 60)
+    assert [fit.seed for fit in runs if not fit.problems and not is_right(target, fit)] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "seeds"),
+    [
+        ("raw_covariates", 60),
+        ("calendar_years", 60),
+        ("exponential_group_sd", 10),
+        ("student_vector", 5),
+        ("basis_gp", 4),
+        ("absorption", 3),
+        ("predator_prey", 2),
+    ],
+)
+def test_every_seed_is_clean_and_right(name, seeds):
+    target = traps.SOLVABLE[name]()
+    for fit in fits(target, seeds):
+        assert not fit.problems
+        assert is_right(target, fit)
+
+
+def test_chains_stay_in_a_mode_that_is_low_thin_and_heavy():
+    for fit in fits(traps.thin_rotated_mode_started(), 5):
+        along = fit.draws["x"].sum(axis=-1) / 20**0.5
+        assert_moments(along[:2], -8, 1)
+        assert (abs(along[2:]) < 1).all()
+        assert kinds(fit) & {"modes", "r_hat"}
+
+
+def test_a_spike_that_only_warm_up_saw_is_reported():
+    missed = [fit for fit in fits(traps.needle(), 10) if (abs(fit.draws["x"]) > 1e-3).all()]
+    assert missed
+    for fit in missed:
+        (problem,) = (each for each in fit.problems if each.kind == "missed_region")
+        assert problem.names == ("x",)
+
+
+def test_a_neck_is_entered_or_reported():
+    """Means and sds hardly show a missing tail."""
+    bound = traps.hidden_scale_quantile(0.01)
+    for fit in fits(traps.hidden_scale(), 60):
+        if not fit.problems:
+            assert_moments(fit.draws["tau"] < bound, 0.01, 0.0099**0.5)
+        assert "tau" in {name for problem in fit.problems for name in problem.names} or not kinds(
+            fit
+        )
+
+
+def test_kept_draws_do_not_depend_on_what_they_show():
+    """A run that was made again after divergences would not begin as a shorter one does."""
+    target = traps.hidden_scale()
+    for short, long in zip(fits(target, 20, draws=30), fits(target, 20), strict=True):
+        np.testing.assert_array_equal(short.draws["tau"], long.draws["tau"][:, :30])
+        assert long.tuning.transitions_per_draw == 1
+
+
+def test_many_chains_cover_both_sides_of_a_seam():
+    for fit in fits(traps.seam(), 3, chains=64, draws=100):
+        assert 0 < (fit.draws["mu"] > 0).mean() < 1
+        assert fit.problems
