@@ -72,9 +72,11 @@ def test_a_new_file_holds_nothing(path):
 
 def test_the_last_committed_description_and_warmup_come_back(file, path):
     assert file.warmup() is None
+    file.save_warmup({"of another description": np.ones(3)})
+    file.describe({"seed": 2})
+    assert file.warmup() is None
     file.save_warmup({"old": np.ones(3)})
     file.save_warmup(WARMUP)
-    file.describe({"seed": 2})
     file.commit()
     file.save_warmup({"uncommitted": np.ones(3)})
     file.describe({"seed": 3})
