@@ -96,7 +96,7 @@ def problems(fit: Fit, target: Target, stored: Continuation) -> list[Problem]:
         ),
         *_thinned_energy(fit, stored),
         *_funnel(fit, stored, cloud),
-        *_heavy_tails(target, cloud, evaluate),
+        *_heavy_tails(target, stored, cloud, evaluate),
         *_missed_region(fit, target, stored, cloud, evaluate),
     ]
 
@@ -148,7 +148,9 @@ def _funnel(fit: Fit, stored: Continuation, cloud: Cloud) -> list[Problem]:
     return [examination.associated_with(fit.stats["lp"], "funnel", message)]
 
 
-def _heavy_tails(target: Target, cloud: Cloud, evaluate: mass.Evaluate) -> list[Problem]:
+def _heavy_tails(
+    target: Target, stored: Continuation, cloud: Cloud, evaluate: mass.Evaluate
+) -> list[Problem]:
     """The draws pick the suspects, and the density beyond them decides."""
     axes = np.argsort(-cloud.tail_weight[:-1])[:_MAX_DIRECTIONS]
     axes = axes[cloud.tail_weight[axes] > _SUSPECT_TAIL]
