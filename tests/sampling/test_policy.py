@@ -73,10 +73,10 @@ def test_a_wall_does_not_shrink_the_step(kernel):
     assert outcome.stage.controls.max_refinements == 0
 
 
-@pytest.mark.parametrize(("sd", "turns"), [(1, 1), (4, 2), (16, 8)])
-def test_the_length_grows_to_suit_an_axis_that_the_metric_missed(sd, turns):
+@pytest.mark.parametrize("sd", [1, 4, 16])
+def test_the_length_grows_to_suit_an_axis_that_the_metric_missed(sd):
     _, outcome = play(lambda stage: {"jump": 1 - math.cos(stage.controls.length / sd)})
-    assert outcome.stage.controls.length == pytest.approx(turns * QUARTER_TURN)
+    assert outcome.stage.controls.length == pytest.approx(sd * QUARTER_TURN)
 
 
 def test_a_length_that_does_not_pay_is_not_kept():

@@ -23,6 +23,7 @@ from pullback.sampling.kernels import Point
 from pullback.sampling.state import Tally
 from pullback.sampling.target import Target
 from pullback.sampling.transitions import Evaluated
+from pullback.sampling.transports import Coordinates
 
 # Root mean square over mean absolute value: 1.25 for a normal, 1.57 for Student's t with 3 df. A
 # model with a solver is probed less readily, since far out that can take very long.
@@ -96,7 +97,7 @@ def problems(fit: Fit, target: Target, stored: Continuation) -> list[Problem]:
         ),
         *_thinned_energy(fit, stored),
         *_funnel(fit, stored, cloud),
-        *_heavy_tails(target, cloud, evaluate),
+        *_heavy_tails(target, stored.coordinates, cloud),
         *_missed_region(fit, target, stored, cloud, evaluate),
     ]
 
@@ -148,7 +149,7 @@ def _funnel(fit: Fit, stored: Continuation, cloud: Cloud) -> list[Problem]:
     return [examination.associated_with(fit.stats["lp"], "funnel", message)]
 
 
-def _heavy_tails(target: Target, cloud: Cloud, evaluate: mass.Evaluate) -> list[Problem]:
+def _heavy_tails(target: Target, coordinates: Coordinates, cloud: Cloud) -> list[Problem]:
     """The draws pick the suspects, and the density beyond them decides."""
     axes = np.argsort(-cloud.tail_weight[:-1])[:_MAX_DIRECTIONS]
     axes = axes[cloud.tail_weight[axes] > _SUSPECT_TAIL]
@@ -157,12 +158,16 @@ def _heavy_tails(target: Target, cloud: Cloud, evaluate: mass.Evaluate) -> list[
     if not axes.size:
         return []
     reach = np.maximum(cloud.highest, -cloud.lowest)[axes]
-    # Along an axis of z, and then with that one element of the model moving alone.
-    metric = stored.coordinates.metric
-    units = np.equal(axes[:, None], np.arange(target.model.dimension))
-    alone = metric.inverse(None, metric.centre + metric.marginal_scales(axes)[:, None] * units)
-    rays = reach[:, None] * np.stack([units, -1 * units, alone, -alone])
-    levels = evaluate(np.vstack([*2 * rays, *4 * rays, *8 * rays])).log_density.reshape(3, 4, -1)
+    metric, units = coordinates.metric, np.equal(axes[:, None], np.arange(target.model.dimension))
+    rays = np.multiply.outer([2, -2, 4, -4, 8, -8], reach[:, None] * units)
+    # Along an axis of z, and with that one element of the model moving alone.
+    alone = metric.centre + rays * metric.marginal_scales(axes)[:, None]
+    unwhitened = coordinates._replace(metric=target.identity.metric)
+    found = (
+        target.evaluate(coordinates, np.vstack(rays)),
+        target.evaluate(unwhitened, np.vstack(alone)),
+    )
+    levels = np.hstack([each.point.log_density.reshape(3, 2, -1) for each in found])
     powers = -np.diff(levels, axis=0) / math.log(2)
     return naming(
         "heavy_tails",
