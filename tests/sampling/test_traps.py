@@ -58,8 +58,11 @@ def test_chains_stay_in_a_mode_that_is_low_thin_and_heavy():
         assert kinds(fit) & {"modes", "r_hat"}
 
 
-def test_a_spike_that_only_warm_up_saw_is_reported():
-    missed = [fit for fit in fits(traps.needle(), 10) if (abs(fit.draws["x"]) > 1e-3).all()]
+def test_a_spike_that_the_draws_lack_is_reported():
+    """It holds 0.058 of the mass."""
+    runs = fits(traps.spike(), 30)
+    missed = [fit for fit in runs if (abs(fit.draws["x"]) < 0.03).mean() < 0.01]
+    missed = [fit for fit in missed if fit.diagnostics.least_ess > 400]
     assert missed
     for fit in missed:
         (problem,) = (each for each in fit.problems if each.kind == "missed_region")

@@ -65,8 +65,10 @@ def survey(
             continue
         if enough is None:
             enough = _least_mass(at(leader), evaluate, dtype, rng) + NEGLIGIBLE_LOG_SHARE
-        same = [scout, *(i for i in np.flatnonzero(is_open).tolist() if region.holds(at(i)))]
-        is_open[same], is_negligible[same] = False, region.upper_bound(evaluate) < enough
+        is_negligible[scout] = region.upper_bound(evaluate) < enough
+        # One scout can save a region. Each must be bounded to lose it, since one may be on its rim.
+        if not is_negligible[scout]:
+            is_open[is_open] = [not region.holds(at(i)) for i in np.flatnonzero(is_open).tolist()]
     return Survey(level, is_low, is_on_its_way, is_negligible)
 
 

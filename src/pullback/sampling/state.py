@@ -58,8 +58,11 @@ class Tally(NamedTuple):
     first_log_density: Numbers
     energy: Numbers  # The latest.
     energy_jumps: Numbers  # The sum of its squared changes.
-    unstable: Numbers  # The number of such transitions,
-    unstable_log_density: Numbers  # and the sum of the change in log density at them.
+    # Sums of a weight that singles out the steepest points: itself, its square, and its product
+    # with the change in log density.
+    steepness: Numbers
+    steepness_squared: Numbers
+    steep_log_density: Numbers
 
 
 class Chains(NamedTuple):

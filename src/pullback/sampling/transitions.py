@@ -126,17 +126,19 @@ def advance(
 
 
 def _updated(moments: Moments, point: Point, info: Info, is_first: Array) -> Moments:
-    start = Tally(point.log_density, info.energy, 0, 0, 0)
+    start = Tally(point.log_density, info.energy, 0, 0, 0, 0)
     tally = tree_where(is_first, start, Tally(*moments.scalars))
     change = point.log_density - tally.first_log_density
     x, is_sum = jnp.append(point.position, change), np.arange(5)[:, None] < 3
     new = jnp.stack([x, jnp.abs(x), x * x, x, -x])
     total = jnp.where(is_sum, moments.series + new, jnp.maximum(moments.series, new))
+    steepness = jnp.mean(point.gradient**2) ** 2
     tally = tally._replace(
         energy=info.energy,
         energy_jumps=tally.energy_jumps + (info.energy - tally.energy) ** 2,
-        unstable=tally.unstable + info.unstable,
-        unstable_log_density=tally.unstable_log_density + info.unstable * change,
+        steepness=tally.steepness + steepness,
+        steepness_squared=tally.steepness_squared + steepness**2,
+        steep_log_density=tally.steep_log_density + steepness * change,
     )
     return Moments(jnp.where(is_first, new, total), jnp.stack(tally))
 

@@ -240,11 +240,12 @@ class _Policy:
         )
         step_size = self.tuning.step_size
         # A step that shrank to suit a poor metric would take many windows to grow back.
-        if summary.relief < 1 / 2 and summary.acceptance > 0.99:  # The step was not at its limit.
-            step_size = max(step_size * summary.relief, min(step_size, self.unit_step_size))
-        elif not 1 / 2 < summary.relief < 2:
-            step_size = min(step_size * summary.relief, max(step_size, self.unit_step_size))
-        turns = summary.widest_sd
+        relief, unit = summary.relief, self.unit_step_size
+        if relief > 2:
+            step_size = min(step_size * relief, max(step_size, unit))
+        elif relief < 1 / 2:  # Only a step that was at its limit must shrink as far.
+            step_size = max(step_size * relief, min(step_size, unit) * (summary.acceptance > 0.99))
+        turns = max(1, summary.widest_sd)
         if "greedy" not in changes:
             # An axis that no metric whitens has tails that are wider still. This fits the lengths
             # that are best for the hierarchical benchmarks.

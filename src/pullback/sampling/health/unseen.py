@@ -31,8 +31,6 @@ _SUSPECT_TAIL, _HEAVY_TAIL = 1.4, 2.0
 # A density that falls as a lower power than 3 has no variance. Student's t with 3 df has 4.
 _HEAVY_POWER = 3.2
 _MAX_DIRECTIONS = 16
-# The mean log density at unstable transitions, in sds, and in standard errors, above the mean.
-_NECK_HEIGHT, _BEYOND_CHANCE = 1.5, 3.5
 # Of the mass. Chains that mix well leave about one part in their ESS beyond their extremes.
 _NOTICEABLE_SHARE, _NOTICEABLE_DRAWS = 0.01, 10
 _DENSEST = 0.015  # Of the draws. A few visits to a spike do not show that it has its share.
@@ -132,17 +130,17 @@ def _thinned_energy(fit: Fit, stored: Continuation) -> list[Problem]:
 
 
 def _funnel(fit: Fit, stored: Continuation, cloud: Cloud) -> list[Problem]:
-    """Steps fail in a healthy posterior's tails. They fail at its densest draws only in a neck."""
+    """A healthy posterior is steepest in its tails, and a funnel at its few densest points."""
     tally = _tally(stored)
-    count = tally.unstable.sum()
-    total = np.sum(tally.unstable_log_density + tally.unstable * tally.first_log_density)
-    height = (total / count - cloud.mean[-1]) / cloud.sd[-1]
-    if not (height > max(_NECK_HEIGHT, _BEYOND_CHANCE / count**0.5) and count < ESS_LIMIT):
+    level = np.sum(tally.steep_log_density + tally.steepness * tally.first_log_density)
+    weight = tally.steepness.sum()
+    count = weight**2 / tally.steepness_squared.sum()  # Kish's effective number.
+    if not (level / weight > cloud.mean[-1] and count < min(ESS_LIMIT, fit.stats["lp"].size / 4)):
         return []
     examination = Examination(Elements(fit.draws), fit.parameters, fit.stats, fit.screening)
     message = (
         f"The density rises and narrows at the edge of the draws of {{}}, as in a funnel or a "
-        f"spike. Only {count:.0f} transitions went there, too few to measure its mass, so that "
+        f"spike. Only about {count:.0f} draws are there, too few to measure its mass, so that "
         "tail may be wrong. If a hierarchical prior is written in log_density, declare it in "
         "params. Otherwise use many more draws."
     )
