@@ -102,9 +102,9 @@ class Driver:
         """Learn from the stages that have just run."""
         shared = state.coordinates, self._requests(stages)
         with one_blas_thread(self._target.model.dimension > DENSE_UP_TO):
-            (coordinates, numbers), shards = self.executor.call(self._adapt, shared, state.shards)
+            (coordinates, numbers), moved = self.executor.call(self._adapt, shared, state.shards)
             summaries = [Summary(*row) for row in self.executor.fetch_stacked(numbers).tolist()]
-        return RunState(coordinates, shards), summaries
+        return state._replace(coordinates=coordinates).moved(moved), summaries
 
     def constrain(
         self, coordinates: Coordinates, trace: Trace, draws: range, names: tuple[str, ...]

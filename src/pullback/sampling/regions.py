@@ -15,6 +15,9 @@ from pullback.sampling.kernels import Point, improbable_gap
 from pullback.sampling.mass import Region
 
 NEGLIGIBLE_LOG_SHARE = -12.0
+_WITNESSES = (
+    4  # Bounds that must agree to stand for others, since a scout may be on a region's rim.
+)
 
 
 class Survey(NamedTuple):
@@ -56,7 +59,7 @@ def survey(
     def at(scout: int) -> Point:
         return Point(*(x[scout] for x in latest))
 
-    enough = None
+    enough, witnesses = None, np.zeros(scouts, int)
     while is_open.any():
         scout = int(np.where(is_open, level, -np.inf).argmax())
         is_open[scout], region = False, Region.around(at(scout), evaluate, dtype)
@@ -65,10 +68,13 @@ def survey(
             continue
         if enough is None:
             enough = _least_mass(at(leader), evaluate, dtype, rng) + NEGLIGIBLE_LOG_SHARE
-        is_negligible[scout] = region.upper_bound(evaluate) < enough
-        # One scout can save a region. Each must be bounded to lose it, since one may be on its rim.
-        if not is_negligible[scout]:
-            is_open[is_open] = [not region.holds(at(i)) for i in np.flatnonzero(is_open).tolist()]
+        same = [i for i in np.flatnonzero(is_open).tolist() if region.holds(at(i))]
+        if region.upper_bound(evaluate) < enough:
+            is_negligible[scout], witnesses[same] = True, witnesses[same] + 1
+            is_negligible |= is_open & (witnesses >= _WITNESSES)
+            is_open &= ~is_negligible
+        else:
+            is_open[same] = False
     return Survey(level, is_low, is_on_its_way, is_negligible)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -93,3 +94,8 @@ class Chains(NamedTuple):
 class RunState(NamedTuple):
     coordinates: Coordinates
     shards: tuple[Chains, ...]  # The chains, divided among the cores.
+
+    def moved(self, shards: Sequence[tuple[Point, Numbers]]) -> RunState:
+        """With other points and step factors."""
+        pairs = zip(shards, self.shards, strict=True)
+        return self._replace(shards=tuple(Chains(*new, *old[2:]) for new, old in pairs))

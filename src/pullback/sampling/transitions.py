@@ -88,8 +88,9 @@ def advance(
         log_factor = jnp.minimum(log_factor, jnp.log(controls.max_step_size / controls.step_size))
         return point, log_factor, Info(*(jnp.asarray(x, dtype) for x in info))
 
-    def move(scout: Array, chain: Chains) -> Chains:
-        key = jax.random.wrap_key_data(chain.key[scout], impl="threefry2x32")
+    def move(walker: Array, chains: Chains) -> Chains:
+        chain, scout = jax.lax.div(walker, span.scouts), jax.lax.rem(walker, span.scouts)
+        key = jax.random.wrap_key_data(_read(chains.key, chain, scout), impl="threefry2x32")
 
         def stretch(index: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
             start = index * ahead
@@ -98,31 +99,46 @@ def advance(
             )
 
             def step(i: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-                point, log_factor, trace, moments = carry
+                (point, log_factor), trace, moments = carry
                 point, log_factor, info = transition(noise[i - start], i, point, log_factor)
                 row = scout * SCOUT_WINDOW + jax.lax.rem(jax.lax.div(i, span.thin), rows)
-                so_far = jnp.where(
-                    is_summed & (jax.lax.rem(i, span.thin) > 0), trace.scalars[row, 2:], 0
-                )
+                is_added = is_summed & (jax.lax.rem(i, span.thin) > 0)
+                so_far = jnp.where(is_added, _read(trace.scalars, chain, row)[2:], 0)
                 scalars = jnp.stack([point.log_density, log_factor, *info])
                 draw = Trace(point.position, point.gradient, scalars + jnp.pad(so_far, (2, 0)))
-                write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=row, axis=0)
                 moments = _updated(moments, point, info, i == 0)
-                return point, log_factor, jax.tree.map(write, trace, draw), moments
+                return (point, log_factor), _written(trace, draw, chain, row), moments
 
             bounds = jnp.maximum(start, span.begin), jnp.minimum(start + ahead, span.end)
             return jax.lax.fori_loop(*bounds, step, carry)
 
-        own = jax.tree.map(lambda x: x[scout], chain[:2])
+        carry = _read(chains[:2], chain, scout), chains.trace, _read(chains.moments, chain)
         stretches = jax.lax.div(span.begin, ahead), jax.lax.div(span.end + ahead - 1, ahead)
-        *own, trace, moments = jax.lax.fori_loop(*stretches, stretch, (*own, *chain[3:]))
-        write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=scout, axis=0)
-        return Chains(*jax.tree.map(write, chain[:2], tuple(own)), chain.key, trace, moments)
+        own, trace, moments = jax.lax.fori_loop(*stretches, stretch, carry)
+        moments = _written(chains.moments, moments, chain)
+        return Chains(*_written(chains[:2], own, chain, scout), chains.key, trace, moments)
 
-    def each(chain: Chains) -> Chains:
-        return jax.lax.fori_loop(np.uint32(0), span.scouts, move, chain)
+    def in_turn(chains: Chains) -> Chains:
+        return jax.lax.fori_loop(np.uint32(0), span.scouts * len(chains.key), move, chains)
 
-    return None, jax.lax.map(each, chains) if sequential else jax.vmap(each)(chains)
+    if sequential:
+        return None, in_turn(chains)
+    alone = jax.vmap(in_turn)(jax.tree.map(lambda x: x[:, None], chains))
+    return None, jax.tree.map(lambda x: x[:, 0], alone)
+
+
+def _read(tree: Any, *index: Array) -> Any:
+    return jax.tree.map(lambda x: x[index], tree)
+
+
+def _written(tree: Any, part: Any, *index: Array) -> Any:
+    """In place, which ``x.at[index].set`` is too, but that becomes a scatter, and slows the loop."""
+
+    def write(x: Array, new: Array) -> Array:
+        corner = *index, *[np.uint32(0)] * new.ndim
+        return jax.lax.dynamic_update_slice(x, new[(None,) * len(index)], corner)
+
+    return jax.tree.map(write, tree, part)
 
 
 def _updated(moments: Moments, point: Point, info: Info, is_first: Array) -> Moments:

@@ -171,5 +171,4 @@ def _after_preludes(driver: Driver, warmups: Sequence[Warmup], state: RunState) 
     if not all(moves):
         unmoved = driver.executor.fetch_chains([shard[:2] for shard in state.shards])
         moves = [move or own for move, own in zip(moves, unmoved, strict=True)]
-    shards = zip(driver.executor.put_chains(moves), state.shards, strict=True)
-    return state._replace(shards=tuple(Chains(*new, *old[2:]) for new, old in shards))
+    return state.moved(driver.executor.put_chains(moves))

@@ -125,12 +125,12 @@ class _Policy:
         # Only HMC has a greedy form, and a long trajectory under a poor metric is wasted.
         kernel = "hmc" if self.kernel.needs_gradient else self.options.kernel
         greedy = {"greedy": True, "max_refinements": 0, "splitting": False, "jitter": 0.6}
-        return self.refit(size, recentre, kernel=kernel, scouts=scouts, gain=1.5, **greedy)
+        return self.refit(size, kernel=kernel, scouts=scouts, recentre=recentre, gain=1.5, **greedy)
 
     def learn(self) -> Stages[None]:
         for i, size in enumerate(_LEARNING):
             size = self.planned(size) * self.stretch
-            if size and (yield from self.refit(size, recentre=i < 2)).strays:
+            if size and (yield from self.refit(size, is_last=i == len(_LEARNING) - 1)).strays:
                 self.prelude = "regroup"
 
     def settle(self) -> Stages[Summary | None]:
@@ -141,7 +141,7 @@ class _Policy:
         for _ in range(_MAX_EXTENSIONS):
             if not _has_settled(summary) and self.can_afford(2 * WINDOW + size):
                 self.prelude = "regroup" if summary.strays else ""
-                yield from self.refit(2 * WINDOW, recentre=True)
+                yield from self.refit(2 * WINDOW, is_last=True)
                 summary = yield from self.run(size, gain=0.4)
         if self.spent > start:
             self.events.append(f"Added {self.spent - start} iterations for the chains to settle.")
@@ -231,13 +231,10 @@ class _Policy:
             self.tuning = self.tuning._replace(step_size=step_size)
         return summary
 
-    def refit(
-        self, size: int, recentre: bool, gain: float = 0.6, **changes: Any
-    ) -> Stages[Summary]:
+    def refit(self, size: int, is_last: bool = False, **changes: Any) -> Stages[Summary]:
         max_steps = 2 if changes.get("scouts", 1) > 1 else min(4 + self.spent // 2, MAX_STEPS)
-        summary = yield from self.run(
-            size, refit=True, recentre=recentre, gain=gain, max_steps=max_steps, **changes
-        )
+        usual = {"refit": True, "recentre": True, "gain": 0.6, "max_steps": max_steps}
+        summary = yield from self.run(size, **usual | changes)
         step_size = self.tuning.step_size
         # A step that shrank to suit a poor metric would take many windows to grow back.
         relief, unit = summary.relief, self.unit_step_size
@@ -246,10 +243,10 @@ class _Policy:
         elif relief < 1 / 2:  # Only a step that was at its limit must shrink as far.
             step_size = max(step_size * relief, min(step_size, unit) * (summary.acceptance > 0.99))
         turns = max(1, summary.widest_sd)
-        if "greedy" not in changes:
-            # An axis that no metric whitens has tails that are wider still. This fits the lengths
-            # that are best for the hierarchical benchmarks.
-            turns = max(turns, 3 * turns * turns - 2.2)
+        if is_last:
+            # An axis that no metric whitens has tails that are wider still. Up to one more quarter
+            # turn is what the hierarchical benchmarks gain from.
+            turns += min(max(6 * (turns - 1.1), 0), 1)
         length = QUARTER_TURN * min(turns, _MAX_QUARTER_TURNS)
         self.tuning = self.tuning._replace(step_size=step_size, length=length)
         return summary

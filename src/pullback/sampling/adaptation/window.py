@@ -39,8 +39,11 @@ def adapt(
     *,
     has_gradient: bool,
     lanes: int,
-) -> tuple[tuple[Coordinates, Array], Chains]:
-    """Only a hierarchical model is needed. The `Request` and the `Summary` are arrays."""
+) -> tuple[tuple[Coordinates, Array], tuple[Point, Array]]:
+    """New coordinates and the `Summary`, then the chains' points and step factors in them.
+
+    Only a hierarchical model is needed. The `Request` and the `Summary` are arrays.
+    """
     coordinates, request = shared[0], Request(*shared[1])
     window = chains.trace.window
     scouts, info = chains.key.shape[1], window.info
@@ -101,7 +104,7 @@ def adapt(
 
     new, point, numbers = jax.lax.cond(request.refit > 0, learn, diagnose)
     own_factors = jnp.where(request.draws > 0, own_factors, chains.log_step_factor)
-    return (new, numbers), chains._replace(point=point, log_step_factor=own_factors)
+    return (new, numbers), (point, own_factors)
 
 
 def _smallest(x: Array, ranks: Array) -> Array:
@@ -170,27 +173,32 @@ def _refit(
 
 def _mixing(window: Trace, is_used: Array, is_late: Array) -> dict[str, Array]:
     """How well the chains mixed, along each axis and its square."""
-    halves = jnp.stack([is_used & ~is_late, is_used & is_late])[..., None]
+    z, lp = window.position.astype(float), window.log_density[..., None]
+    halves = jnp.stack([is_used & ~is_late, is_used & is_late], axis=1).astype(float)
+    counts = halves.sum(axis=-1, keepdims=True)
+    first = jnp.unravel_index(jnp.argmax(is_used), is_used.shape)
 
-    def mean(x: Array, rows: Array, axis: Any) -> Array:
-        return jnp.sum(jnp.where(rows, x, 0), axis, keepdims=True) / rows.sum(axis, keepdims=True)
+    def sums(x: Array) -> Array:
+        """Over each half of each chain: of the values, their squares and their squared jumps."""
+        x = jnp.where(is_used[..., None], x - x[first], 0)
+        return jnp.stack([halves @ x, halves @ x**2, halves[..., 1:] @ jnp.diff(x, axis=1) ** 2])
 
-    def variance(x: Array, rows: Array, axis: Any) -> Array:
-        return mean((x - mean(x, rows, axis)) ** 2, rows, axis)
+    def variance(sums: Array, axis: Any) -> Array:
+        mean, square = (x.sum(axis) / counts.sum(axis) for x in sums[:2])
+        return square - mean**2
 
-    used, z = is_used[..., None], window.position
-    series = jnp.concatenate([z, z * z, window.log_density[..., None]], axis=-1)
-    dimension, total = z.shape[-1], variance(series, used, (0, 1))
-    between = variance(mean(series, halves, 2), halves.any(axis=2, keepdims=True), (0, 1))
+    dimension, series = z.shape[-1], sums(jnp.concatenate([z, lp, z * z], axis=-1))
+    total = variance(series, (0, 1))
+    between = variance(series.at[1].set(series[0] ** 2 / jnp.maximum(counts, 1)), (0, 1))
     # Split R-hat, from the share of the variance that lies between halves of chains.
-    share = jnp.delete(jnp.ravel(between / total), np.s_[dimension:-1])
+    share = (between / total)[: dimension + 1]
     r_hat = (1 - jnp.max(share, initial=0, where=~jnp.isnan(share))) ** -0.5
 
     # Among many axes one always looks slow by chance, so each half measures the other's slowest.
-    jumps = mean(jnp.diff(series, axis=1) ** 2, halves[:, :, 1:], (1, 2))
-    early, late = (jumps / (2 * variance(series, halves, (1, 2)))).reshape(2, -1)[:, :-1]
+    jumps = series[2].sum(axis=0) / halves[..., 1:].sum(axis=(0, 2))[:, None]
+    early, late = jnp.delete(jumps / (2 * variance(series, 0)), dimension, axis=1)
     jump = (early[jnp.argmin(late)] + late[jnp.argmin(early)]) / 2
 
-    spreads = total[..., :dimension], variance(window.gradient, used, (0, 1))
+    spreads = total[:dimension], variance(sums(window.gradient.astype(float)), (0, 1))
     misfit = jnp.exp(jnp.abs(jnp.log(fisher.widths(*map(jnp.sqrt, spreads)))).max())
     return {"r_hat": r_hat, "jump": jump, "misfit": misfit}

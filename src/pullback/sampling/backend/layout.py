@@ -38,6 +38,8 @@ class Layout(NamedTuple):
         kept = sum(x.size for x in kept_outputs(model, settings.keep).values())
         draw = each * max(model.dimension, kept) * settings.dtype.itemsize
         room = _CPU_BLOCK_BYTES if devices.on_cpu() else _ACCELERATOR_BLOCK_BYTES
+        # Each call copies the trace, so a block need be no smaller than that.
+        room = max(room, WINDOW * each * model.dimension * settings.dtype.itemsize)
         block = 2 ** int(np.log2(np.clip(room // draw, 1, _MAX_ROWS)))
         scouts = min(-(-STARTS // chains), MAX_SCOUTS)
         shards, rows = -(-chains // width), max(block, WINDOW)
