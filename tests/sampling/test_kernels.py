@@ -14,7 +14,7 @@ import pytest
 from blackjax.mcmc.integrators import IntegratorState
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 
 import pullback as pb
 from pullback.sampling import kernels
@@ -28,8 +28,26 @@ DRAWS, TRANSITIONS = 20_000, 4
 MAX_STANDARD_ERRORS = 4.0
 LEVELS = np.array([0.005, 0.05, 0.25, 0.5, 0.75, 0.95, 0.995])
 
+JUMP = 2.5  # In log density, which is more than HMC's tolerance.
+
+
+class Stepped(stats.rv_continuous):
+    """A unit normal whose right half is heavier by the jump."""
+
+    def _cdf(self, x):
+        return np.interp(stats.norm.cdf(x), [0, 0.5, 1], [0, special.expit(-JUMP), 1])
+
+    def _ppf(self, p):
+        return stats.norm.ppf(np.interp(p, [0, special.expit(-JUMP), 1], [0, 0.5, 1]))
+
+
 # The law of x. Given x, y is normal around 0 with a log sd of x / 2, so each has an exact CDF.
-TARGETS = {"skewed": stats.loggamma(1.5), "funnel": stats.norm(0, 3), "wall": stats.halfnorm()}
+TARGETS = {
+    "skewed": stats.loggamma(1.5),
+    "funnel": stats.norm(0, 3),
+    "wall": stats.halfnorm(),
+    "jump": Stepped()(),
+}
 
 
 def log_density_of(target):
@@ -38,7 +56,8 @@ def log_density_of(target):
     def log_density(position):
         x, y = position
         wall = jnp.where(x > 0, -(x**2) / 2, -jnp.inf)
-        marginal = jnp.stack([1.5 * x - jnp.exp(x), -(x**2) / 18, wall])[target]
+        jump = JUMP * (x > 0) - x**2 / 2
+        marginal = jnp.stack([1.5 * x - jnp.exp(x), -(x**2) / 18, wall, jump])[target]
         return marginal - x / 2 - y**2 * jnp.exp(-x) / 2
 
     return log_density

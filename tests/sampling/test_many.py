@@ -254,3 +254,15 @@ def test_another_entry_may_vary_in_a_second_call_and_each_fit_knows_its_data():
     with pytest.raises(ValueError, match=r"its data\['y'\] differs"):
         pb.log_likelihood(model, by_y[-1])
     assert pb.log_likelihood(model, by_y[1], data={"y": 3.0})["y"].max() > -0.92
+
+
+def test_vectorised_data_sets_idle_while_another_warms_up_for_longer(monkeypatch):
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    monkeypatch.setattr(devices, "parallelism", lambda: 1)
+    flat = pb.Model(
+        {"x": pb.real()}, lambda x, data: -((x - data["loc"]) ** 2) / 2, data={"loc": 0.0}
+    )
+    alike, unlike = (pb.sample_many(flat, {"loc": [0, far]}, seed=1) for far in (1, 1e6))
+    assert unlike.tunings[1].warmup > unlike.tunings[0].warmup
+    np.testing.assert_array_equal(alike.draws["x"][0], unlike.draws["x"][0])
+    assert_moments(unlike.draws["x"][1], 1e6, 1)

@@ -44,6 +44,13 @@ def test_a_wall_is_reported_without_shrinking_the_step_for_nothing():
     assert fit.tuning.events[-1].startswith("Kept the step size")
 
 
+def test_a_wall_that_is_seldom_met_costs_few_steps():
+    model = pb.Model({"x": pb.Normal(0, 1)}, lambda x: jnp.where(x > -2.5, 0, -jnp.inf))
+    problems, fit = sample_with_problems(model)
+    assert set(problems) == {"divergences"}
+    assert fit.stats["n_steps"].max() < 50
+
+
 def test_float32_that_is_too_coarse():
     model = pb.Model(
         {"x": lambda data: pb.Normal(data["loc"], 1)},

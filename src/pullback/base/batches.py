@@ -67,7 +67,7 @@ def map_program(
 
 
 def map_rows(fn: Callable[[Any], Any], rows: Any, count: jax.Array, lanes: int) -> Any:
-    """In a trace, ``fn`` of at least the first ``count`` rows, ``lanes`` at a time. The rest are 0."""
+    """In a trace, ``fn`` of at least the first ``count`` rows, ``lanes`` at a time, then zeros."""
     size = len(jax.tree.leaves(rows)[0])
     lanes = min(lanes, size)
     batched = jax.jit(jax.vmap(fn) if lanes > 1 else fn)  # So that it is traced once.

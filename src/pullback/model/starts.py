@@ -52,7 +52,8 @@ def find_starts(
     if missing_values(model.packed_data):
         raise ValueError(_explain_missing_data(model, rng.uniform(-1, 1, scale.size) * scale))
     require_sound(model)
-    examples, outside = {}, {}
+    examples = {}
+    outside: dict[int, Any] = {}
 
     def fill(points: np.ndarray) -> np.ndarray:
         for i in np.flatnonzero(~usable).tolist():

@@ -1,4 +1,4 @@
-"""BlackJAX transitions in learnt coordinates, with pooled warm-up, on every core."""
+"""Markov chains in learnt coordinates, with pooled warm-up, on every core."""
 
 from pullback.sampling.extension import extend
 from pullback.sampling.many import sample_many

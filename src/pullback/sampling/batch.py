@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 
 import jax
@@ -49,39 +50,40 @@ class Batches:
         if each := _batch_size(model, settings, count):
             self.size, self.together = each * len(devices.devices()), each * devices.parallelism()
         self._layout = Layout.of(model, settings, self.size)
+        self._starting = threading.Lock()  # So that each program is compiled once.
 
     def fit(
         self, targets: Mapping[int, Target], keep: Callable[[dict[int, Fit | Exception]], None]
     ) -> None:
         """``keep`` gets each batch's fits as it ends, or the reason why one could not start."""
-        warmups = {}
-        for i, target in targets.items():
-            try:
-                require_right_log_dets(target.model)  # The data may shape a bijector.
-                start = find_start(target, self._init, self._layout)
-            except (ValueError, IndexError) as error:
-                keep({i: error})
-            else:
-                warmups[i] = Warmup(target, self._init, start, self._layout, None)
-        indices, size = list(warmups), max(1, self.size)
+        indices, size = list(targets), max(1, self.size)
 
         def run(first: int) -> None:
-            own = indices[first : first + size]
-            keep(dict(zip(own, self._fit_batch([warmups[i] for i in own]), strict=True)))
+            warmups = {}
+            for i in indices[first : first + size]:
+                try:
+                    warmups[i] = self._started(targets[i])
+                except (ValueError, IndexError) as error:
+                    keep({i: error})
+            if warmups:
+                keep(dict(zip(warmups, self._fit_batch(list(warmups.values())), strict=True)))
 
-        if indices:
-            self._driver([warmups[indices[0]]]).compile_ahead()
         try:
             in_parallel(run, range(0, len(indices), size))
         except BaseException:
             self._monitor.deadline = -math.inf  # Stops the other threads.
             raise
 
-    def _driver(self, warmups: Sequence[Warmup]) -> Driver:
-        return Driver([each.target for each in warmups], self._monitor, self.size, self._varying)
+    def _started(self, target: Target) -> Warmup:
+        with self._starting:
+            require_right_log_dets(target.model)  # The data may shape a bijector.
+            start = find_start(target, self._init, self._layout)
+            return Warmup(target, self._init, start, self._layout, None)
 
     def _fit_batch(self, warmups: Sequence[Warmup]) -> list[Fit]:
-        driver = self._driver(warmups)
+        driver = Driver([each.target for each in warmups], self._monitor, self.size, self._varying)
+        with self._starting:
+            driver.compile_ahead()
         chains = [first_chains(each.target, each.start.point, self._layout) for each in warmups]
         state = driver.place([each.start.coordinates for each in warmups], chains)
         return Run.after(driver, warmups, run_warmup(driver, warmups, state)).finish()

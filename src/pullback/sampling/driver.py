@@ -1,4 +1,4 @@
-"""The host's loop. It runs a stage for each data set, in chunks, and leaves the state on the device."""
+"""The host's loop. It runs each data set's stage in chunks, and leaves the state on the device."""
 
 from __future__ import annotations
 
@@ -150,7 +150,7 @@ class Driver:
     def _advance(self, kernel: str) -> Program:
         density, sequential = self._target.programs.density, self.layout.lanes == 1
         options = ("density", density), ("kernel", kernel), ("sequential", sequential)
-        return Program(transitions.advance, options)
+        return Program(transitions.advance, (*options, ("batch_axis", self.executor.batch_axis)))
 
     @functools.cached_property
     def _adapt(self) -> Program:

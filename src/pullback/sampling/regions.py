@@ -28,6 +28,10 @@ class Survey(NamedTuple):
     is_on_its_way: np.ndarray  # It has not found a region of its own.
     is_negligible: np.ndarray
 
+    @property
+    def is_behind(self) -> np.ndarray:
+        return self.is_low & self.is_on_its_way
+
 
 def survey(
     window: Point,
@@ -94,7 +98,7 @@ def most_distinct(window: Point, found: Survey, count: int) -> np.ndarray:
     Distance is along the axis that separates two scouts best, or in log density, in units of the
     spread within a scout. So every region comes before a second scout of any.
     """
-    eligible = ~found.is_negligible & ~(found.is_low & found.is_on_its_way)
+    eligible = ~found.is_negligible & ~found.is_behind
     if found.is_on_its_way[found.level.argmax()]:  # Then being low says little.
         eligible[np.argsort(np.where(found.is_negligible, np.inf, -found.level))[:count]] = True
         eligible &= ~found.is_negligible

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -44,7 +44,7 @@ class Start(NamedTuple):
 
 def starts_are_given(model: Model, init: Init) -> bool:
     """Whether the user has placed each chain. It then has no scouts."""
-    return isinstance(init, list | tuple) or set(names_given(init)) >= set(model.definition.params)
+    return isinstance(init, Sequence) or set(names_given(init)) >= set(model.definition.params)
 
 
 def find_start(
@@ -128,6 +128,8 @@ def _from_priors(
         return u, np.where(_is_finite(point), point.log_density, -np.inf)
 
     (u, level), is_open = at(0), np.ones(count, bool)
+    if np.ptp(level) < _HOPELESS:
+        return u
     for shrinks in range(1, _MAX_SHRINKS + 1):
         inner, inner_level = at(shrinks)
         is_open &= ~(inner_level - level < _HOPELESS)

@@ -86,7 +86,8 @@ class Chains(NamedTuple):
         def zeros(*shape: int) -> np.ndarray:
             return np.broadcast_to(np.zeros((), point.position.dtype), (chains, *shape))
 
-        trace = Trace(*2 * [zeros(rows, dimension)], zeros(rows, 2 + len(Info._fields)))
+        vectors = zeros(rows, dimension)
+        trace = Trace(vectors, vectors, zeros(rows, 2 + len(Info._fields)))
         moments = Moments(zeros(5, dimension + 1), zeros(len(Tally._fields)))
         return cls(point, zeros(scouts), key, trace, moments)
 
@@ -97,5 +98,8 @@ class RunState(NamedTuple):
 
     def moved(self, shards: Sequence[tuple[Point, Numbers]]) -> RunState:
         """With other points and step factors."""
-        pairs = zip(shards, self.shards, strict=True)
-        return self._replace(shards=tuple(Chains(*new, *old[2:]) for new, old in pairs))
+        moved = (
+            old._replace(point=point, log_step_factor=factor)
+            for (point, factor), old in zip(shards, self.shards, strict=True)
+        )
+        return self._replace(shards=tuple(moved))

@@ -75,9 +75,11 @@ class Target:
             padded = np.resize(part, (STARTS, points.shape[1])).astype(self.dtype)
             args = coordinates, padded, np.array([len(part), are_u], np.int32)
             found = self.evaluator(*args).result()(self._leaves, *args)
-            results.append(jax.tree.map(lambda x, n=len(part): devices.to_host(x)[:n], found))
+            results.append(jax.tree.map(devices.to_host, found))
         self.num_gradients += len(points) * self.has_gradient
-        return jax.tree.map(lambda *parts: np.concatenate(parts, dtype=float), *results)
+        return jax.tree.map(
+            lambda *parts: np.concatenate(parts, dtype=float)[: len(points)], *results
+        )
 
     def log_density(self, u: np.ndarray) -> np.ndarray:
         """At rows of ``u``, with hierarchies non-centred."""
@@ -93,7 +95,7 @@ class Target:
         return jax.tree.map(devices.to_host, result)
 
     def compile(self, function: Callable[..., Any], args: Any, **options: Any) -> Future[Any]:
-        structure = self.programs.structure
+        structure: Any = self.programs.structure
 
         def on_leaves(leaves: list[Any], *args: Any) -> Any:
             return function(structure.unflatten(leaves), *args, **options)

@@ -53,13 +53,18 @@ def advance(
     density: Density,
     kernel: str,
     sequential: bool,
+    batch_axis: str | None,
 ) -> tuple[None, Chains]:
     """Make the transitions of a `Span`, under `Controls`. Both come as arrays.
 
     Random numbers come from a chain's key and the iteration, and a draw has a fixed row in the
     trace, so how a stage is cut into spans changes nothing, not even rounding.
+
+    Data sets that are vectorised along ``batch_axis`` all loop for the longest span, and idle past
+    their own. With bounds that differ, JAX would copy every trace at every transition.
     """
     coordinates, controls, span = shared[0], Controls(*shared[1]), Span(*shared[2])
+    widest = jax.lax.pmax(span, batch_axis) if batch_axis else span
     method, example = kernels.kernel(kernel), chains.point.position[0, 0]
     dtype, rows = example.dtype, np.uint32(chains.trace.position.shape[1])
     values = example.size * (1 if sequential else len(chains.key))
@@ -89,7 +94,7 @@ def advance(
         return point, log_factor, Info(*(jnp.asarray(x, dtype) for x in info))
 
     def move(walker: Array, chains: Chains) -> Chains:
-        chain, scout = jax.lax.div(walker, span.scouts), jax.lax.rem(walker, span.scouts)
+        chain, scout = jax.lax.div(walker, widest.scouts), jax.lax.rem(walker, widest.scouts)
         key = jax.random.wrap_key_data(_read(chains.key, chain, scout), impl="threefry2x32")
 
         def stretch(index: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -99,27 +104,31 @@ def advance(
             )
 
             def step(i: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-                (point, log_factor), trace, moments = carry
-                point, log_factor, info = transition(noise[i - start], i, point, log_factor)
+                own, trace, moments = carry
+                point, log_factor, info = transition(noise[i - start], i, *own)
                 row = scout * SCOUT_WINDOW + jax.lax.rem(jax.lax.div(i, span.thin), rows)
                 is_added = is_summed & (jax.lax.rem(i, span.thin) > 0)
                 so_far = jnp.where(is_added, _read(trace.scalars, chain, row)[2:], 0)
                 scalars = jnp.stack([point.log_density, log_factor, *info])
                 draw = Trace(point.position, point.gradient, scalars + jnp.pad(so_far, (2, 0)))
-                moments = _updated(moments, point, info, i == 0)
-                return (point, log_factor), _written(trace, draw, chain, row), moments
+                new = (point, log_factor), draw, _updated(moments, point, info, i == 0)
+                if batch_axis:
+                    is_due = (i < span.end) & (scout < span.scouts)
+                    new = tree_where(is_due, new, (own, _read(trace, chain, row), moments))
+                return new[0], _written(trace, new[1], chain, row), new[2]
 
-            bounds = jnp.maximum(start, span.begin), jnp.minimum(start + ahead, span.end)
+            bounds = jnp.maximum(start, widest.begin), jnp.minimum(start + ahead, widest.end)
             return jax.lax.fori_loop(*bounds, step, carry)
 
         carry = _read(chains[:2], chain, scout), chains.trace, _read(chains.moments, chain)
-        stretches = jax.lax.div(span.begin, ahead), jax.lax.div(span.end + ahead - 1, ahead)
+        stretches = jax.lax.div(widest.begin, ahead), jax.lax.div(widest.end + ahead - 1, ahead)
         own, trace, moments = jax.lax.fori_loop(*stretches, stretch, carry)
         moments = _written(chains.moments, moments, chain)
-        return Chains(*_written(chains[:2], own, chain, scout), chains.key, trace, moments)
+        point, log_factor = _written(chains[:2], own, chain, scout)
+        return Chains(point, log_factor, chains.key, trace, moments)
 
     def in_turn(chains: Chains) -> Chains:
-        return jax.lax.fori_loop(np.uint32(0), span.scouts * len(chains.key), move, chains)
+        return jax.lax.fori_loop(np.uint32(0), widest.scouts * len(chains.key), move, chains)
 
     if sequential:
         return None, in_turn(chains)
@@ -132,10 +141,10 @@ def _read(tree: Any, *index: Array) -> Any:
 
 
 def _written(tree: Any, part: Any, *index: Array) -> Any:
-    """In place, which ``x.at[index].set`` is too, but that becomes a scatter, and slows the loop."""
+    """As ``x.at[index].set`` does, but that becomes a scatter, which slows the loop."""
 
     def write(x: Array, new: Array) -> Array:
-        corner = *index, *[np.uint32(0)] * new.ndim
+        corner: list[Any] = [*index, *[np.uint32(0)] * new.ndim]
         return jax.lax.dynamic_update_slice(x, new[(None,) * len(index)], corner)
 
     return jax.tree.map(write, tree, part)

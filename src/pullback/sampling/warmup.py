@@ -52,7 +52,8 @@ class Warmup:
         options = Options(
             target.method, target.model.dimension, scouts, warmup, earlier and earlier.stage
         )
-        self._policy, self._previous = warm_up(options), None
+        self._policy = warm_up(options)
+        self._previous: Stage | None = None
         self._send(None)
 
     def record(self, summary: Summary) -> None:
@@ -74,7 +75,7 @@ class Warmup:
     def choose_chains(
         self, coordinates: Coordinates, point: Point, factor: np.ndarray, trace: Trace
     ) -> tuple[Point, np.ndarray] | None:
-        """Each chain's new point and step factor, if any is to move. The rest is `Driver.inspect`'s."""
+        """Each chain's new point and step factor, if any is to move, from `Driver.inspect`."""
         assert self.stage is not None
         settings, previous = self.target.settings, self._previous
         is_commit = self.stage.prelude == "commit" and self.may_choose
@@ -109,6 +110,10 @@ class Warmup:
         else:
             return None
         self.events += (event,) * bool(dropped.size)
+        if is_commit and (late := np.setdiff1d(np.flatnonzero(found.is_behind), origin).size):
+            self.events += (
+                f"Left out {late} starts that were still climbing, far below the rest.",
+            )
         chosen = (
             chain[origin, None],
             np.broadcast_to(scout[origin, None], (len(origin), self.layout.scouts)),
@@ -161,10 +166,10 @@ def _after_preludes(driver: Driver, warmups: Sequence[Warmup], state: RunState) 
     if warmups[0].stage and warmups[0].stage.prelude == "restart":  # A batch reuses no tuning.
         target, (coordinates, point) = warmups[0].target, warmups[0].start
         return driver.place([coordinates], [first_chains(target, point, driver.layout)])
-    seen, coordinates = driver.inspect(state), driver.executor.fetch(state.coordinates)
+    seen, learnt = driver.inspect(state), driver.executor.fetch(state.coordinates)
     moves = [
         each.choose_chains(own, *chains) if each.stage and each.stage.prelude else None
-        for each, own, chains in zip(warmups, coordinates, seen, strict=True)
+        for each, own, chains in zip(warmups, learnt, seen, strict=True)
     ]
     if not any(moves):
         return state

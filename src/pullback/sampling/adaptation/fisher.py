@@ -26,11 +26,11 @@ _RIDGE = 1e-9  # Pulls directions that the points do not span towards the diagon
 
 
 class Sample(NamedTuple):
-    """Points and their gradients, one to a row. Only the first ``count`` rows hold any."""
+    """Points and their gradients, one to a row. Only the first ``size`` rows hold any."""
 
     x: Array
     gradient: Array
-    count: Array
+    size: Array
 
     @property
     def rows(self) -> Array:
@@ -38,7 +38,7 @@ class Sample(NamedTuple):
 
     def centred(self, first: Any = 0, last: Any = None) -> Sample:
         """Some rows less their mean, with zeros in all the others."""
-        last = self.count if last is None else last
+        last = self.size if last is None else last
         is_used = ((first <= self.rows) & (self.rows < last))[:, None]
 
         def centre(x: Array) -> Array:
@@ -48,11 +48,11 @@ class Sample(NamedTuple):
         return Sample(centre(self.x), centre(self.gradient), last - first)
 
     def spreads(self) -> tuple[Array, Array]:
-        x, gradient = (jnp.sqrt(jnp.sum(y * y, axis=0) / self.count) for y in self[:2])
+        x, gradient = (jnp.sqrt(jnp.sum(y * y, axis=0) / self.size) for y in self[:2])
         return x, gradient
 
     def along(self, basis: Array) -> Sample:
-        return Sample(self.x @ basis.T, self.gradient @ basis.T, self.count)
+        return Sample(self.x @ basis.T, self.gradient @ basis.T, self.size)
 
 
 def fit_metric(sample: Sample, previous: Affine, work: Array, *, has_gradient: bool) -> Affine:
@@ -65,18 +65,18 @@ def fit_metric(sample: Sample, previous: Affine, work: Array, *, has_gradient: b
         return affine(centre, scale, jnp.zeros((0, 1)), jnp.ones(0), 0, dtype)
 
     # Too few points overfit: then find directions on some, and measure them on the others.
-    scaled = Sample(centred.x / scale, centred.gradient * scale, sample.count)
-    is_plenty = sample.count >= _PLENTY * dimension
-    cut = 2 * sample.count // 3
-    basis = _directions(scaled.centred(0, jnp.where(is_plenty, sample.count, cut)), has_gradient)
+    scaled = Sample(centred.x / scale, centred.gradient * scale, sample.size)
+    is_plenty = sample.size >= _PLENTY * dimension
+    cut = 2 * sample.size // 3
+    basis = _directions(scaled.centred(0, jnp.where(is_plenty, sample.size, cut)), has_gradient)
     basis = jnp.where(jnp.isfinite(basis).all(), basis, 0)
     test = scaled.along(basis).centred(jnp.where(is_plenty, 0, cut))
     spreads = test.spreads()
     stretch = jnp.clip(widths(*spreads), 1 / _MAX_STRETCH, _MAX_STRETCH)
-    correlation = jnp.sum(test.x * test.gradient, axis=0) / (test.count * spreads[0] * spreads[1])
-    noise = jnp.where(is_plenty, 0, 2 * jnp.sqrt(jnp.abs(1 - correlation**2) / test.count))
+    correlation = jnp.sum(test.x * test.gradient, axis=0) / (test.size * spreads[0] * spreads[1])
+    noise = jnp.where(is_plenty, 0, 2 * jnp.sqrt(jnp.abs(1 - correlation**2) / test.size))
     size = jnp.abs(jnp.log(stretch)) - noise
-    is_worthwhile = is_plenty | ((size > jnp.log(_WORTHWHILE_STRETCH)) & (sample.count >= 12))
+    is_worthwhile = is_plenty | ((size > jnp.log(_WORTHWHILE_STRETCH)) & (sample.size >= 12))
     stretch = jnp.where(is_worthwhile, stretch, 1)
     if dimension <= DENSE_UP_TO:
         return affine(centre, scale, basis, stretch, dimension, dtype)
@@ -113,7 +113,7 @@ def widest_sd(sample: Sample) -> Array:
 
     At equilibrium ``E[z * gradient] = -1``. Adding that cancels all sampling noise for a Gaussian.
     """
-    excess = jnp.sum(sample.x * (sample.x + sample.gradient), axis=0) / sample.count
+    excess = jnp.sum(sample.x * (sample.x + sample.gradient), axis=0) / sample.size
     return jnp.sqrt(1 + jnp.max(excess, initial=0, where=~jnp.isnan(excess)))
 
 
@@ -124,7 +124,7 @@ def _directions(sample: Sample, has_gradient: bool) -> Array:
     solve = _solve_riccati if has_gradient else lambda s: jnp.linalg.eigh(s.x.T @ s.x)[1].T
     if dimension <= max(2 * spanning, DENSE_UP_TO):
         return solve(sample)
-    chosen = jnp.arange(spanning) * sample.count // spanning
+    chosen = jnp.arange(spanning) * sample.size // spanning
     both = jnp.concatenate([sample.x[chosen], sample.gradient[chosen]])
     # Through the small Gram matrix: a QR factorisation of the points takes ten times as long.
     sizes, vectors = jnp.linalg.eigh(both @ both.T)

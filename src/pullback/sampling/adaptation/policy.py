@@ -124,8 +124,9 @@ class _Policy:
     def approach(self, size: int, scouts: int, recentre: bool) -> Stages[Summary]:
         # Only HMC has a greedy form, and a long trajectory under a poor metric is wasted.
         kernel = "hmc" if self.kernel.needs_gradient else self.options.kernel
-        greedy = {"greedy": True, "max_refinements": 0, "splitting": False, "jitter": 0.6}
-        return self.refit(size, kernel=kernel, scouts=scouts, recentre=recentre, gain=1.5, **greedy)
+        greedy: dict[str, Any] = {"greedy": True, "max_refinements": 0, "splitting": False}
+        greedy |= {"jitter": 0.6, "gain": 1.5}
+        return self.refit(size, kernel=kernel, scouts=scouts, recentre=recentre, **greedy)
 
     def learn(self) -> Stages[None]:
         for i, size in enumerate(_LEARNING):

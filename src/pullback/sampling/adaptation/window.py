@@ -73,7 +73,7 @@ def adapt(
     pooled = _smallest(jnp.where(is_pooled, factors, jnp.nan), middle).mean()
     own_factors = jnp.where(factors < pooled, factors - pooled, 0)
 
-    def mean(x: Array) -> Array:
+    def mean(x: Numbers) -> Array:
         return jnp.mean(x, where=is_used & ~jnp.isnan(x))
 
     summary = Summary(
@@ -147,7 +147,7 @@ def _refit(
     points = Point(v, log_density, old.unwhiten_gradient(joined(chains.gradient, sample.gradient)))
     cost = 0
     if model is not None:
-        count = walkers + sample.count
+        count = walkers + sample.size
         cost = request.recentre * (2 * PROBES + count)
         points = jax.tree.map(lambda x: x.astype(dtype), points)
         with jax.enable_x64(dtype == np.float64):
@@ -157,10 +157,10 @@ def _refit(
                 lambda: (centring, points),
             )
     v, gradient = points.position.astype(float), points.gradient.astype(float)
-    drawn = Sample(v[walkers:], gradient[walkers:], sample.count)
+    drawn = Sample(v[walkers:], gradient[walkers:], sample.size)
     new = fisher.fit_metric(drawn, old, request.work, has_gradient=has_gradient)
     z, gradient = new.inverse(model, v), new.whiten_gradient(gradient)
-    after = Sample(z[walkers:], gradient[walkers:], sample.count).centred()
+    after = Sample(z[walkers:], gradient[walkers:], sample.size).centred()
     narrowest = [fisher.widths(*each.spreads()).min() for each in (sample.centred(), after)]
     moved = jax.tree.map(
         lambda x, like: x[:walkers].reshape(like.shape).astype(dtype),

@@ -42,6 +42,7 @@ class Executor:
         self._programs, self._varying = programs_for(models[0]), frozenset(varying)
         self._form = models[0].dimension, jax.config.jax_enable_x64
         self._mesh = Mesh(np.array(layout.devices), ("rows",)) if layout.devices[1:] else None
+        self.batch_axis = "datasets" if layout.datasets and not devices.on_cpu() else None
         self._shared_spec = _DIVIDED if layout.datasets else _WHOLE
         # The model's leaves: those that all data sets share, and the others. None fills the gaps.
         common = jax.tree.leaves(models[0])
@@ -97,7 +98,7 @@ class Executor:
             return WITHOUT_MODEL.compile(key, build, (None, shared, chains), **options)
 
     def _build(self, program: Program) -> Callable[..., Any]:
-        layout, structure = self.layout, self._programs.structure
+        layout, structure, axis = self.layout, self._programs.structure, self.batch_axis
 
         def for_one(common: Any, own: Any, shared: Any, chains: Any) -> tuple[Any, Any]:
             model = None
@@ -115,9 +116,10 @@ class Executor:
             if not layout.datasets:
                 return for_one(common, own, shared, chains)
             # In turn, no data set waits for another's longer trajectories or warm-up.
-            if devices.on_cpu():
+            if axis is None:
                 return jax.lax.map(lambda args: for_one(common, *args), (own, shared, chains))
-            return jax.vmap(functools.partial(for_one, common))(own, shared, chains)
+            each = jax.vmap(functools.partial(for_one, common), axis_name=axis)
+            return each(own, shared, chains)
 
         if self._mesh is None or (program.is_pooled and not layout.datasets):
             return for_all

@@ -215,8 +215,8 @@ def _missed_region(
             value = show(target.model.constrain(stored.landmarks[i].astype(target.dtype))[name])
             message = (
                 f"Warm-up found a region near {name} = {value} that holds about {share:.0%} of the "
-                f"posterior or more, and hardly any of the draws. It is a separate mode, or too narrow "
-                "for the chains to enter. Fit each region from its own init, or widen a spike."
+                "posterior or more, and hardly any of the draws. It is a separate mode, or too "
+                "narrow for the chains. Fit each region from its own init, or widen a spike."
             )
             return [Problem("missed_region", (name,), message)]
     return []

@@ -1,11 +1,13 @@
 """Hamiltonian Monte Carlo that halves its step where a trajectory needs it.
 
 A trajectory whose energy error exceeds a tolerance is integrated again, over the same time, with
-half the step, until it is accurate. Its end is proposed only if the same search, run back from
-there, stops at the same step. The map is then an involution that keeps volume, so the usual
-Metropolis test makes it exact. This is the step-size self-tuning of Bou-Rabee, Carpenter, Kleppe
-and Marsden (arXiv:2408.08259), for a whole trajectory. A chain can so enter a neck that the tuned
-step would turn it back from, and pays for small steps only there.
+half the step, until it is accurate or no longer changes. Its end is proposed only if the same
+search, run back from there, stops at the same step.
+
+The map is then an involution that keeps volume, so the usual Metropolis test makes it exact. This
+is the step-size self-tuning of Bou-Rabee, Carpenter, Kleppe and Marsden (arXiv:2408.08259), for a
+whole trajectory. A chain can so enter a neck that the tuned step would turn it back from, and pays
+for small steps only there.
 """
 
 from __future__ import annotations
@@ -28,6 +30,7 @@ from pullback.sampling.kernels.base import (
 )
 
 TOLERANCE = 2.0  # Of a trajectory's energy error.
+_SAME_ERROR = 0.05  # Relative. Halving the step divides a smooth density's error by four.
 _DIVERGENCE = 1000.0
 # A step this long, in posterior sds, is a blow-up. It is not taken further, since a model may be
 # very slow to evaluate out there, as a stiff ODE is.
@@ -47,6 +50,12 @@ class Proposal(NamedTuple):
     refinements: Array
     is_reversible: Array
     steps: Array
+
+
+class Search(NamedTuple):
+    proposal: Proposal  # Its refinements are -1 until it is chosen.
+    level: Array  # The halvings of the next attempt.
+    energy_error: Array  # Of the last one.
 
 
 def energy(state: IntegratorState) -> Array:
@@ -120,9 +129,16 @@ def propose(
     step_size = jnp.minimum(params.step_factor * step_size, params.length / 2)
     steps = 2 * pairs.astype(jnp.int32)
 
-    def attempt(search: tuple[Proposal, Array]) -> tuple[Proposal, Array]:
+    def stops(level: Array, error: Array, previous: Array) -> Array:
+        is_finest = (level >= params.max_refinements) | (steps << (level + 1) > params.max_steps)
+        # No step resolves a wall or a jump in the density.
+        is_same = jnp.abs(error - previous) < _SAME_ERROR * jnp.abs(error)
+        is_stalled = (level > 1) & (is_same | (jnp.isnan(error) & jnp.isnan(previous)))
+        return (jnp.abs(error) < TOLERANCE) | is_finest | is_stalled
+
+    def attempt(search: Search) -> Search:
         # Both directions share one loop, so that the model is compiled once.
-        proposal, level = search
+        proposal, level, previous = search
         is_forward = proposal.refinements < 0
         origin = tree_where(is_forward, start, proposal.end)
         outer = jnp.where(params.splitting & (level == 0), outer_kick(step_size), 0.5)
@@ -130,25 +146,28 @@ def propose(
         path = integrate(log_density, origin, size, steps << level, outer, params)
         error = energy(path.end) - energy(origin)
         error = jnp.where(path.is_whole, jnp.where(jnp.isinf(error), jnp.nan, error), jnp.inf)
-        is_accurate = jnp.abs(error) < TOLERANCE
-        is_finest = (level >= params.max_refinements) | (steps << (level + 1) > params.max_steps)
-        is_chosen = is_forward & (is_accurate | is_finest)
+        is_last = stops(level, error, previous)
+        # At the chosen step, the way back has the opposite error, so it need not be run.
+        stops_in_time = (level + 1 < proposal.refinements) | stops(
+            level + 1, -proposal.energy_error, error
+        )
+        is_chosen = is_forward & is_last
         chosen = path.end._replace(momentum=-path.end.momentum), error, level
         proposal = Proposal(
             *tree_where(is_chosen, chosen, proposal[:3]),
-            is_reversible=is_forward | ~is_accurate,
+            is_reversible=is_forward | (~is_last & stops_in_time),
             steps=proposal.steps + path.steps,
         )
-        return proposal, jnp.where(is_chosen, 0, level + 1)
+        return Search(proposal, jnp.where(is_chosen, 0, level + 1), error)
 
-    def is_open(search: tuple[Proposal, Array]) -> Array:
-        proposal, level = search
+    def is_open(search: Search) -> Array:
+        proposal, level, _ = search
         may_be_accepted = proposal.is_reversible & (proposal.energy_error < max_error)
         return (proposal.refinements < 0) | (may_be_accepted & (level < proposal.refinements))
 
-    zero = jnp.zeros_like(steps)
-    blank = Proposal(start, jnp.zeros_like(step_size), zero - 1, jnp.array(True), zero)
-    return jax.lax.while_loop(is_open, attempt, (blank, zero))[0], step_size
+    zero, no_error = jnp.zeros_like(steps), jnp.zeros_like(step_size)
+    blank = Proposal(start, no_error, zero - 1, jnp.array(True), zero)
+    return jax.lax.while_loop(is_open, attempt, Search(blank, zero, no_error)).proposal, step_size
 
 
 def _noise(key: Array, position: Array) -> Array:
