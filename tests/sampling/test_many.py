@@ -64,7 +64,8 @@ def test_a_member_of_a_batch_gets_every_check():
 
 
 def test_a_reducer_keeps_memory_flat(monkeypatch):
-    monkeypatch.setattr(batch, "_CHAINS_PER_CORE", 48 // devices.parallelism())
+    use_cores(monkeypatch, 1)  # The peak of two would depend on how their batches overlap.
+    monkeypatch.setattr(batch, "_CHAINS_PER_CORE", 48)
 
     def peak(count):
         datasets = {"y": np.arange(count)[:, None] + np.zeros(4), "sd": np.ones(count)}

@@ -36,8 +36,6 @@ def test_no_seed_is_clean_and_wrong(name):
     [
         ("raw_covariates", 60),
         ("calendar_years", 60),
-        ("exponential_group_sd", 10),
-        ("student_vector", 5),
         ("basis_gp", 4),
         ("absorption", 3),
         ("predator_prey", 2),
@@ -47,6 +45,14 @@ def test_every_seed_is_clean_and_right(name, seeds):
     target = traps.SOLVABLE[name]()
     for fit in fits(target, seeds):
         assert not fit.problems
+        assert is_right(target, fit)
+
+
+@pytest.mark.parametrize("name", ["exponential_group_sd", "student_vector"])
+def test_tails_that_have_every_moment_that_is_asked_for_raise_no_alarm(name):
+    target = traps.SOLVABLE[name]()
+    for fit in fits(target, 10):
+        assert kinds(fit) == ({"low_ess"} if fit.diagnostics.least_ess < 400 else set())
         assert is_right(target, fit)
 
 

@@ -60,4 +60,5 @@ class Summary(NamedTuple):
     # Without one.
     r_hat: Numbers = 1.0  # The worst of any axis, or of the log density.
     jump: Numbers = 1.0  # One less the lag-1 autocorrelation, of the slowest axis or square.
-    misfit: Numbers = 1.0  # The worst factor by which an axis is not whitened.
+    # Either way: the worst factor by which an axis was not whitened in the stage.
+    misfit: Numbers = 1.0

@@ -35,7 +35,7 @@ _TRIAL = 15, 50  # Of an earlier tuning: to reach the new posterior, and to judg
 
 _MAX_SCOUTING, _MAX_APPROACHES, _MAX_EXTENSIONS, _MAX_STEP_CUTS = 10, 25, 5, 5
 _FEW = 0.1  # Among many chains, a few always seem to climb.
-_SETTLED_R_HAT = 1.3
+_SETTLED_R_HAT, _SETTLED_MISFIT = 1.3, 3.0
 _MAX_QUARTER_TURNS = 4.0  # Of a predicted length.
 _STEP_CUT = 0.6
 _OFTEN = 0.05  # Of the transitions.
@@ -108,6 +108,8 @@ class _Policy:
 
         def is_on_its_way(summary: Summary) -> bool:
             is_tuned = summary.acceptance > _FEW and 1 / 4 < summary.relief < 4
+            # Without gradients, a width is learnt only as fast as the chains spread over it.
+            is_tuned &= self.kernel.needs_gradient or summary.misfit < _SETTLED_MISFIT
             is_moving = summary.climbing + summary.climbing_strays >= _FEW or not is_tuned
             return is_moving and self.can_afford(SCOUT_WINDOW + reserved)
 
@@ -254,4 +256,5 @@ class _Policy:
 
 
 def _has_settled(summary: Summary) -> bool:
-    return summary.strays == 0 and summary.r_hat <= _SETTLED_R_HAT
+    is_mixed = summary.strays == 0 and summary.r_hat <= _SETTLED_R_HAT
+    return is_mixed and summary.misfit <= _SETTLED_MISFIT

@@ -90,12 +90,10 @@ def adapt(
 
     def learn() -> tuple[Coordinates, Point, Array]:
         sample = _latest(window, is_used, request.draws)
-        *learnt, cost, widest_sd, relief = _refit(
+        *learnt, cost, fitted = _refit(
             model, coordinates, chains.point, sample, request, has_gradient, lanes
         )
-        found = summary._replace(
-            gradients=summary.gradients + cost, widest_sd=widest_sd, relief=relief
-        )
+        found = summary._replace(gradients=summary.gradients + cost, **fitted)
         return *learnt, _stacked(found)  # type: ignore[return-value]
 
     def diagnose() -> tuple[Coordinates, Point, Array]:
@@ -135,7 +133,7 @@ def _refit(
     has_gradient: bool,
     lanes: int,
 ) -> tuple[Any, ...]:
-    """New coordinates and the chains in them, the gradients spent, the widest sd and the relief."""
+    """New coordinates and the chains in them, the gradients spent, and parts of the summary."""
     old, centring = coordinates
     walkers, dtype = chains.log_density.size, chains.position.dtype
 
@@ -161,14 +159,19 @@ def _refit(
     new = fisher.fit_metric(drawn, old, request.work, has_gradient=has_gradient)
     z, gradient = new.inverse(model, v), new.whiten_gradient(gradient)
     after = Sample(z[walkers:], gradient[walkers:], sample.size).centred()
-    narrowest = [fisher.widths(*each.spreads()).min() for each in (sample.centred(), after)]
+    before = fisher.widths(*sample.centred().spreads())
     moved = jax.tree.map(
         lambda x, like: x[:walkers].reshape(like.shape).astype(dtype),
         Point(z, points.log_density + new.log_det, gradient),
         chains,
     )
-    relief = narrowest[1] / narrowest[0]
-    return Coordinates(new, centring), moved, cost, fisher.widest_sd(after), relief
+    relief = fisher.widths(*after.spreads()).min() / before.min()
+    fitted = {"widest_sd": fisher.widest_sd(after), "relief": relief, "misfit": _misfit(before)}
+    return Coordinates(new, centring), moved, cost, fitted
+
+
+def _misfit(widths: Array) -> Array:
+    return jnp.exp(jnp.abs(jnp.log(widths)).max())
 
 
 def _mixing(window: Trace, is_used: Array, is_late: Array) -> dict[str, Array]:
@@ -200,5 +203,5 @@ def _mixing(window: Trace, is_used: Array, is_late: Array) -> dict[str, Array]:
     jump = (early[jnp.argmin(late)] + late[jnp.argmin(early)]) / 2
 
     spreads = total[:dimension], variance(sums(window.gradient.astype(float)), (0, 1))
-    misfit = jnp.exp(jnp.abs(jnp.log(fisher.widths(*map(jnp.sqrt, spreads)))).max())
+    misfit = _misfit(fisher.widths(*map(jnp.sqrt, spreads)))
     return {"r_hat": r_hat, "jump": jump, "misfit": misfit}

@@ -11,6 +11,9 @@ from pullback.sampling.continuation import Continuation
 from pullback.sampling.health import improper, precision, unseen
 from pullback.sampling.target import Target
 
+_SYMPTOMS = "divergences", "non_finite", "r_hat", "modes"  # Whose cause is looked for.
+_MAX_POINTS = 512
+
 
 def examine(
     fit: Fit, target: Target, stored: Continuation, further_z: Callable[[], np.ndarray]
@@ -23,12 +26,7 @@ def examine(
 
     with np.errstate(all="ignore"):
         found: list[Problem] = []
-        if {problem.kind for problem in fit.problems} & {
-            "divergences",
-            "non_finite",
-            "r_hat",
-            "modes",
-        }:
+        if any(problem.kind in _SYMPTOMS for problem in fit.problems):
             found = improper.runaway(target, stored)
             if not found:
                 u = further_u()
@@ -37,6 +35,3 @@ def examine(
             found or improper.level_tails(target, stored) or unseen.problems(fit, target, stored)
         )
         return found + precision.rounded_inputs(target, stored, further_u)
-
-
-_MAX_POINTS = 512
