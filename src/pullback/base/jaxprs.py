@@ -147,6 +147,17 @@ def shape_of(atom: Any) -> tuple[int, ...]:
     return getattr(atom.aval, "shape", ())
 
 
+def work_of(program: Program) -> float:
+    """The number of values that its equations read. Infinite for a callback or an open loop."""
+    total = 0.0
+    for equation in opened(program)[0].eqns:
+        if equation.primitive.name in ("while", "pure_callback"):
+            return math.inf
+        inner = sum(map(work_of, programs_in(equation))) * max(1, equation.params.get("length", 1))
+        total += inner or sum(math.prod(shape_of(x)) for x in equation.invars)
+    return total
+
+
 def rows_per_call(program: Program, most: int, copies: int = 1) -> int:
     """How many calls of a program to vectorise: a power of two, that keeps its arrays small."""
     shapes = (shape_of(var) for equation in equations(program) for var in equation.outvars)

@@ -49,9 +49,8 @@ class Warmup:
         self.landmarks = np.zeros((0, target.model.dimension))
         self.transitions = self.iterations = 0
         scouts, warmup = layout.scouts if self.may_choose else 1, target.settings.warmup
-        options = Options(
-            target.method, target.model.dimension, scouts, warmup, earlier and earlier.stage
-        )
+        shape = target.method, target.model.dimension, scouts, target.programs.work
+        options = Options(*shape, warmup, earlier and earlier.stage)
         self._policy = warm_up(options)
         self._previous: Stage | None = None
         self._send(None)

@@ -37,6 +37,7 @@ _MAX_SCOUTING, _MAX_APPROACHES, _MAX_EXTENSIONS, _MAX_STEP_CUTS = 10, 25, 5, 5
 _FEW = 0.1  # Among many chains, a few always seem to climb.
 _SETTLED_R_HAT, _SETTLED_MISFIT = 1.3, 3.0
 _MAX_QUARTER_TURNS = 4.0  # Of a predicted length.
+_WORK_OF_A_DRAW = 20_000
 _STEP_CUT = 0.6
 _OFTEN = 0.05  # Of the transitions.
 _SHORT_JUMP = 0.3  # Of that between independent draws.
@@ -46,6 +47,7 @@ class Options(NamedTuple):
     kernel: str
     dimension: int
     scouts: int  # For each chain.
+    work: float = math.inf  # Of the density, in the values that it reads.
     warmup: int | None = None  # If given, it is exact.
     earlier: Stage | None = None  # A tuning to try first.
 
@@ -247,9 +249,10 @@ class _Policy:
             step_size = max(step_size * relief, min(step_size, unit) * (summary.acceptance > 0.99))
         turns = max(1, summary.widest_sd)
         if is_last:
-            # An axis that no metric whitens has tails that are wider still. Up to one more quarter
-            # turn is what the hierarchical benchmarks gain from.
-            turns += min(max(6 * (turns - 1.1), 0), 1)
+            # An axis that no metric whitens has tails that are wider still. It is given more time,
+            # the more readily if the steps cost little beside the draw's own overhead.
+            cheapness = 1 / (1 + self.options.work / _WORK_OF_A_DRAW)
+            turns += min(max(6 * (1 + cheapness) * (turns - 1.1 + cheapness / 10), 0), 1)
         length = QUARTER_TURN * min(turns, _MAX_QUARTER_TURNS)
         self.tuning = self.tuning._replace(step_size=step_size, length=length)
         return summary

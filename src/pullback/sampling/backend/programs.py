@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from pullback.base.jaxprs import equations
+from pullback.base.jaxprs import work_of
 from pullback.model import Model
 from pullback.model.cache import per_signature
 from pullback.sampling.backend.devices import on_cpu
@@ -73,11 +74,17 @@ class Programs(Cache):
         return None
 
     @functools.cached_property
-    def has_bounded_cost(self) -> bool:
-        """Whether the density takes the same time everywhere, which a solver does not."""
+    def work(self) -> float:
+        """The values that the density reads. It is never timed, since that would change the draws.
+
+        Infinite if it depends on the point, as a solver's does.
+        """
         _, model, u = self._example
-        program = jax.make_jaxpr(lambda model, u: model.evaluate(u).log_density())(model, u)
-        return not any(x.primitive.name in ("while", "pure_callback") for x in equations(program))
+        return work_of(jax.make_jaxpr(lambda model, u: model.evaluate(u).log_density())(model, u))
+
+    @property
+    def has_bounded_cost(self) -> bool:
+        return self.work < math.inf
 
 
 programs_for = per_signature(Programs)
