@@ -51,10 +51,10 @@ def thin_rotated_mode_started() -> HardTarget:
     return thin_rotated_mode()._replace(init=[{"x": x} for x in starts])
 
 
-def _spike_and_slab(spike_sd: float, y: float) -> HardTarget:
+def _spike_and_slab(spike_sd: float, y: float, **others) -> HardTarget:
     sds, noise = np.array([spike_sd, 1.0]), 0.5
     model = pb.Model(
-        {"x": pb.Mixture([0.5, 0.5], pb.Normal(0, sds))},
+        {"x": pb.Mixture([0.5, 0.5], pb.Normal(0, sds)), **others},
         lambda x: pb.Normal(x, noise).log_prob(y),
     )
     gain = sds**2 / (sds**2 + noise**2)
@@ -92,13 +92,13 @@ def _hierarchy_error(prior, y: np.ndarray, transform):
     )
 
 
-def hidden_scale() -> HardTarget:
+def hidden_scale(**others) -> HardTarget:
     """A hierarchy written in `log_density`, with a neck that holds little mass."""
 
     def log_density(tau, x):
         return (pb.Normal(0, tau).log_prob(x) + pb.Normal(x, 1).log_prob(_HIDDEN_SCALE_Y)).sum()
 
-    model = pb.Model({"tau": pb.HalfNormal(2), "x": pb.real(10)}, log_density)
+    model = pb.Model({"tau": pb.HalfNormal(2), "x": pb.real(10), **others}, log_density)
     return HardTarget(model, _hierarchy_error(stats.halfnorm(scale=2), _HIDDEN_SCALE_Y, np.log))
 
 
@@ -107,6 +107,14 @@ def hidden_scale_quantile(p):
     density = special.softmax(_log_scale_posterior(stats.halfnorm(scale=2), _HIDDEN_SCALE_Y))
     cdf = integrate.cumulative_trapezoid(density, initial=0)
     return np.exp(np.interp(p, cdf, _LOG_SCALES))
+
+
+COMPANY = {"other": pb.Normal(0, 1).expand(30)}
+
+
+def spike_in_company() -> HardTarget:
+    """With unrelated parameters, whose noise would drown a statistic of the whole posterior."""
+    return _spike_and_slab(0.01, 1.5, **COMPANY)
 
 
 def _lotka_volterra(z, t, theta):
@@ -338,5 +346,13 @@ SOLVABLE = {
 # These must come out right, or report a problem.
 DEFEATING = {
     build.__name__: build
-    for build in (thin_rotated_mode, thin_rotated_mode_started, spike, needle, hidden_scale, seam)
+    for build in (
+        thin_rotated_mode,
+        thin_rotated_mode_started,
+        spike,
+        spike_in_company,
+        needle,
+        hidden_scale,
+        seam,
+    )
 }

@@ -7,6 +7,7 @@ import pytest
 
 import pullback as pb
 from tests import scoring, traps
+from tests.hard_targets import HardTarget
 from tests.sampling.assertions import assert_moments
 
 
@@ -73,6 +74,18 @@ def test_a_spike_that_the_draws_lack_is_reported():
     for fit in missed:
         (problem,) = (each for each in fit.problems if each.kind == "missed_region")
         assert problem.names == ("x",)
+
+
+@pytest.mark.parametrize("others", [{}, {"other": pb.Exponential(rate=1).expand(40)}], ids=len)
+def test_a_mode_that_one_chain_leaves_out_is_reported(others):
+    model = pb.Model(
+        {"a": pb.Normal(0, 3), **others}, lambda a: pb.Normal(a * a, 0.2).log_prob(4.0)
+    )
+    runs = fits(HardTarget(model, None), 8, chains=1, draws=4000)
+    seen = [fit for fit in runs if np.ptp(fit.continuation["landmarks"][:, 0]) > 3]
+    assert len(seen) > 6  # One chain has eight scouts, which may all find the same mode.
+    for fit in seen:
+        assert ("missed_region", ("a",)) in [(each.kind, each.names) for each in fit.problems]
 
 
 def test_a_neck_is_entered_or_reported():

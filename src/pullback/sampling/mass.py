@@ -120,6 +120,12 @@ class Region(NamedTuple):
             best = found
         return best
 
+    def draws(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """From the Gaussian, with their log densities under it."""
+        noise = rng.normal(size=(count, len(self.widths)))
+        log_densities = -np.sum(noise**2 / 2 + np.log(self.widths) + _HALF_LOG_TWO_PI, axis=1)
+        return self.point.position + (self.offset + noise) * self.widths @ self.axes, log_densities
+
     def lower_bound(
         self,
         evaluate: Evaluate,
@@ -130,9 +136,8 @@ class Region(NamedTuple):
 
         That is unbiased for the mass, so it is ``c`` too high with probability under ``exp(-c)``.
         """
-        noise = rng.normal(size=(_IMPORTANCE_DRAWS, len(self.widths)))
-        points = evaluate(self.point.position + (self.offset + noise) * self.widths @ self.axes)
-        log_proposal = -np.sum(noise**2 / 2 + np.log(self.widths) + _HALF_LOG_TWO_PI, axis=1)
+        positions, log_proposal = self.draws(rng, _IMPORTANCE_DRAWS)
+        points = evaluate(positions)
         is_counted = counts(points) & np.isfinite(points.log_density)
         log_weights = np.where(is_counted, points.log_density - log_proposal, -np.inf)
         return special.logsumexp(log_weights) - math.log(_IMPORTANCE_DRAWS)

@@ -95,15 +95,16 @@ def _least_mass(
 def most_distinct(window: Point, found: Survey, count: int) -> np.ndarray:
     """Up to ``count`` scouts, from the leader on, each as far as can be from those before it.
 
-    Distance is along the axis that separates two scouts best, or in log density, in units of the
-    spread within a scout. So every region comes before a second scout of any.
+    Distance is along the axis that separates two scouts best, or in log density or steepness, in
+    units of the spread within a scout. So every region comes before a second scout of any.
     """
     eligible = ~found.is_negligible & ~found.is_behind
     if found.is_on_its_way[found.level.argmax()]:  # Then being low says little.
         eligible[np.argsort(np.where(found.is_negligible, np.inf, -found.level))[:count]] = True
         eligible &= ~found.is_negligible
     scouts = np.flatnonzero(eligible)
-    series = np.concatenate([window.position, window.log_density[..., None]], axis=-1)[scouts]
+    steepness = np.log1p(np.abs(window.gradient).max(axis=-1))
+    series = np.dstack([window.position, window.log_density, steepness])[scouts]
     spread = np.sqrt(series.var(axis=1).mean(axis=0))
     means = series.mean(axis=1) / np.where(spread > 0, spread, 1)
     order, distance = [int(found.level[scouts].argmax())], np.full(len(scouts), np.inf)

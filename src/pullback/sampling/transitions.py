@@ -157,7 +157,7 @@ def _updated(moments: Moments, point: Point, info: Info, is_first: Array) -> Mom
     x, is_sum = jnp.append(point.position, change), np.arange(5)[:, None] < 3
     new = jnp.stack([x, jnp.abs(x), x * x, x, -x])
     total = jnp.where(is_sum, moments.series + new, jnp.maximum(moments.series, new))
-    steepness = jnp.mean(point.gradient**2) ** 2
+    steepness = jnp.max(point.gradient**2) ** 2  # A sum would hide a neck among other axes.
     tally = tally._replace(
         energy=info.energy,
         energy_jumps=tally.energy_jumps + (info.energy - tally.energy) ** 2,
@@ -230,7 +230,6 @@ def constrain(
 
 class Evaluated(NamedTuple):
     u: Numbers
-    log_det: Numbers  # Of du/dz.
     point: Point
 
 
@@ -249,11 +248,11 @@ def evaluate(
 
     def at(x: Array) -> Evaluated:
         z = jnp.where(are_u > 0, coordinates.inverse(model, x), x)
-        u, log_det = coordinates.forward(model, z)
+        u = jnp.where(are_u > 0, x, coordinates.forward(model, z)[0])
         if differentiate:
             point = Point(z, *jax.value_and_grad(density, 2)(coordinates, model, z))
         else:
             point = Point(z, density(coordinates, model, z), jnp.zeros_like(z))
-        return Evaluated(jnp.where(are_u > 0, x, u), log_det, point)
+        return Evaluated(u, point)
 
     return map_rows(at, points, count, lanes)

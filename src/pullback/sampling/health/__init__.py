@@ -32,6 +32,8 @@ def examine(
                 u = further_u()
                 found = improper.level_beyond_draws(target, u) + precision.saturated(target, u)
         found = (
-            found or improper.level_tails(target, stored) or unseen.problems(fit, target, stored)
+            found
+            or improper.level_tails(target, stored)
+            or unseen.problems(fit, target, stored, further_u)
         )
         return found + precision.rounded_inputs(target, stored, further_u)

@@ -49,11 +49,10 @@ class Cloud(NamedTuple):
             tally,
         )
 
-    def is_outside(self, points: Point) -> np.ndarray:
-        x = np.column_stack([points.position, points.log_density])
-        # Among many axes, some extreme is always passed by a little.
-        margin = np.append(self.sd[:-1], 0)
-        return (np.maximum(x - self.highest, self.lowest - x) > margin).any(axis=1)
+    def distance(self, points: Point) -> np.ndarray:
+        """How far outside each point is, in sds. Among many axes, one is often a little outside."""
+        z, sd = points.position, self.sd[:-1]
+        return np.max(np.maximum(z - self.highest[:-1], self.lowest[:-1] - z) / sd, axis=1)
 
     @property
     def log_mass(self) -> float:

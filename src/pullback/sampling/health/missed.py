@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Callable
+
+import jax
 import numpy as np
+from jax import Array
+from scipy import special
 
 from pullback.base.arrays import show
+from pullback.model import Model
 from pullback.results import Fit, Problem
 from pullback.sampling import mass
 from pullback.sampling.continuation import Continuation
@@ -12,58 +20,101 @@ from pullback.sampling.health.cloud import Cloud
 from pullback.sampling.health.naming import owners
 from pullback.sampling.kernels import Point
 from pullback.sampling.target import Target
-from pullback.sampling.transitions import Evaluated
 
 # Of the mass. Chains that mix well leave about one part in their ESS beyond their extremes.
 _NOTICEABLE_SHARE, _NOTICEABLE_DRAWS = 0.01, 10
-_DENSEST = 0.015  # Of the draws. A few visits to a spike do not show that it has its share.
 _WEIGHINGS = 3  # That must agree, since one can rest on a single large weight.
+_FAR = 3.0  # Sds beyond the draws.
+_STEEP = 6.0  # A gradient times the sd, which a Gaussian's draws do not reach.
+_SLAB_DRAWS, _MAX_DRAWS = 32, 4096
 
 
-def missed_region(fit: Fit, target: Target, stored: Continuation, cloud: Cloud) -> list[Problem]:
-    """Weigh what lies beyond the draws, around each landmark that does."""
+def missed_region(
+    fit: Fit,
+    target: Target,
+    stored: Continuation,
+    cloud: Cloud,
+    further_u: Callable[[], np.ndarray],
+) -> list[Problem]:
+    """Weigh the region of each landmark that is outside the draws, or far steeper."""
     can_weigh = target.has_gradient and target.model.dimension <= mass.MAX_DIMENSION
     if not (len(stored.landmarks) and can_weigh):
         return []
-    level = np.quantile(fit.stats["lp"], 1 - _DENSEST)
     rng = np.random.default_rng([target.settings.seed, 3])
+    drawn_u = functools.cache(
+        lambda: _kept_u(fit, target) if _has_all(fit, target) else further_u()
+    )
 
     def evaluate(z: np.ndarray) -> Point:
         return target.evaluate(stored.coordinates, z).point
 
-    def is_beyond(found: Evaluated) -> np.ndarray:
-        return cloud.is_outside(found.point) | (found.point.log_density - found.log_det > level)
+    def is_outside(points: Point) -> np.ndarray:
+        return (cloud.distance(points) > 1) | (points.log_density < cloud.lowest[-1])
 
-    def missing_share(region: mass.Region) -> float | None:
-        shares = []
-        for _ in range(_WEIGHINGS):
-            beyond = region.lower_bound(
-                evaluate, rng, lambda x: is_beyond(target.evaluate(stored.coordinates, x.position))
-            )
-            shares.append(np.exp(beyond - np.logaddexp(beyond, cloud.log_mass)))
-            least = _DENSEST + max(_NOTICEABLE_SHARE, _NOTICEABLE_DRAWS / fit.screening.least_ess)
-            # Of the draws' own region, a small part is always beyond them.
-            if not (shares[-1] > least and beyond > region.lower_bound(evaluate, rng) - 1):
-                return None
-        return min(shares)
+    def holds_more(
+        region: mass.Region, drawn: float, counts: Callable[[Point], np.ndarray]
+    ) -> bool:
+        """Whether it holds noticeably more than this share of the mass."""
+        least = drawn + max(_NOTICEABLE_SHARE, _NOTICEABLE_DRAWS / fit.screening.least_ess)
+        bounds = (region.lower_bound(evaluate, rng, counts) for _ in range(_WEIGHINGS))
+        return all(special.expit(bound - cloud.log_mass) > least for bound in bounds)
 
-    landmarks = target.evaluate(stored.coordinates, stored.landmarks, are_u=True)
+    def is_short_of_draws(region: mass.Region) -> bool:
+        """In the slab around it, across the element in which it is narrowest."""
+        own = target.evaluate(stored.coordinates, region.draws(rng, _SLAB_DRAWS)[0]).u
+        axis = np.argmin(own.std(axis=0) / drawn_u().std(axis=0))
+
+        def is_within(u: np.ndarray) -> np.ndarray:
+            return np.abs(u[:, axis] - own[:, axis].mean()) < 3 * own[:, axis].std()
+
+        def counts(points: Point) -> np.ndarray:
+            return is_within(target.evaluate(stored.coordinates, points.position).u)
+
+        return holds_more(region, 1.5 * is_within(drawn_u()).mean(), counts)
+
+    def is_missed(region: mass.Region, distance: float) -> bool:
+        is_narrow = _STEEP * region.widths.min() < cloud.sd[:-1].max()
+        if holds_more(region, 0, is_outside) or (is_narrow and is_short_of_draws(region)):
+            return True
+        if target.settings.chains > 1:  # A second chain was put in any rival, for R-hat to see.
+            return False
+        # Lower bounds fade in many dimensions. A distant place that is as dense must be ruled out.
+        is_rival = distance > _FAR and region.point.log_density > cloud.lowest[-1]
+        enough = cloud.log_mass + np.log(_NOTICEABLE_SHARE)
+        return is_rival and region.is_settled and region.upper_bound(evaluate) > enough
+
+    landmarks = target.evaluate(stored.coordinates, stored.landmarks, are_u=True).point
+    is_steep = np.abs(landmarks.gradient * cloud.sd[:-1]).max(axis=1) > _STEEP
     weighed: list[mass.Region] = []
-    for i in np.flatnonzero(is_beyond(landmarks)):
-        point = Point(*(x[i] for x in landmarks.point))
+    for i in np.flatnonzero(is_outside(landmarks) | is_steep):
+        point = Point(*(x[i] for x in landmarks))
         if any(region.holds(point) for region in weighed):
             continue
         if not (region := mass.Region.around(point, evaluate, target.dtype)):
             continue
         weighed += [region] * region.is_settled
-        if share := missing_share(region):
-            return [_problem(target, cloud, region, stored.landmarks[i], share)]
+        if is_missed(region, cloud.distance(landmarks)[i]):
+            return [_problem(target, cloud, region, stored.landmarks[i])]
     return []
 
 
-def _problem(
-    target: Target, cloud: Cloud, region: mass.Region, u: np.ndarray, share: float
-) -> Problem:
+def _has_all(fit: Fit, target: Target) -> bool:
+    return len(fit.parameters) == len(target.model.slots)
+
+
+def _kept_u(fit: Fit, target: Target) -> np.ndarray:
+    """Evenly spaced draws, always as many, so that one program serves."""
+    shape = fit.stats["lp"].shape
+    rows = np.unravel_index(np.arange(_MAX_DRAWS) * math.prod(shape) // _MAX_DRAWS, shape)
+    u = target.call(_unconstrain, {name: fit.draws[name][rows] for name in fit.parameters})
+    return u[np.isfinite(u).all(axis=1)]  # A value may have rounded onto its bound.
+
+
+def _unconstrain(model: Model, values: dict[str, Array]) -> Array:
+    return jax.lax.map(model.unconstrain, values)
+
+
+def _problem(target: Target, cloud: Cloud, region: mass.Region, u: np.ndarray) -> Problem:
     """It names the parameter in which the region differs most, by width or by place."""
     axis = np.argmax(
         np.abs(np.log(cloud.sd[:-1] ** 2 / (region.widths**2 @ region.axes**2)))
@@ -72,8 +123,8 @@ def _problem(
     (name,) = owners(target.model, np.array([axis]))
     value = show(target.model.constrain(u.astype(target.dtype))[name])
     message = (
-        f"Warm-up found a region near {name} = {value} that holds about {share:.0%} of the "
-        "posterior or more, and hardly any of the draws. It is a separate mode, or too "
-        "narrow for the chains. Fit each region from its own init, or widen a spike."
+        f"Warm-up found a region near {name} = {value} that may hold much more of the posterior "
+        "than of the draws. It is a separate mode, or too narrow for the chains. Fit each region "
+        "from its own init, or widen a spike."
     )
     return Problem("missed_region", (name,), message)

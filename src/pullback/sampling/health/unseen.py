@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -23,9 +24,14 @@ _SUSPECT_TAIL, _HEAVY_TAIL = 1.4, 2.0
 # A density that falls as a lower power than 3 has no variance. Student's t with 3 df has 4.
 _HEAVY_POWER = 3.2
 _MAX_DIRECTIONS = 16
+_BEYOND_CHANCE = 2.5  # Standard errors.
+_MILD_RISE = 0.55  # Sds. A hierarchy that is sampled well shows up to half of it.
+_TAIL_DEPTH = 3.0  # Below the mean log density, at a healthy posterior's steepest points.
 
 
-def problems(fit: Fit, target: Target, stored: Continuation) -> list[Problem]:
+def problems(
+    fit: Fit, target: Target, stored: Continuation, further_u: Callable[[], np.ndarray]
+) -> list[Problem]:
     if fit.stats["lp"].size < ESS_LIMIT or any(p.kind == "frozen" for p in fit.problems):
         return []
     cloud = Cloud.of(stored)
@@ -40,7 +46,7 @@ def problems(fit: Fit, target: Target, stored: Continuation) -> list[Problem]:
         *_thinned_energy(fit, stored, cloud),
         *_funnel(fit, cloud),
         *_heavy_tails(target, stored.coordinates, cloud),
-        *missed_region(fit, target, stored, cloud),
+        *missed_region(fit, target, stored, cloud, further_u),
     ]
 
 
@@ -75,7 +81,12 @@ def _funnel(fit: Fit, cloud: Cloud) -> list[Problem]:
     level = np.sum(tally.steep_log_density + tally.steepness * tally.first_log_density)
     weight = tally.steepness.sum()
     count = weight**2 / tally.steepness_squared.sum()  # Kish's effective number.
-    if not (level / weight > cloud.mean[-1] and count < min(ESS_LIMIT, fit.stats["lp"].size / 4)):
+    # Where the log density varies widely anyway, so does its mean at any few points.
+    rise = level / weight - cloud.mean[-1]
+    noise = cloud.sd[-1] * max(_MILD_RISE, _BEYOND_CHANCE / count**0.5)
+    if not (
+        rise > max(0, noise - _TAIL_DEPTH) and count < min(ESS_LIMIT, fit.stats["lp"].size / 4)
+    ):
         return []
     examination = Examination(Elements(fit.draws), fit.parameters, fit.stats, fit.screening)
     message = (
