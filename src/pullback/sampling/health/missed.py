@@ -81,7 +81,7 @@ def missed_region(
         # Lower bounds fade in many dimensions. A distant place that is as dense must be ruled out.
         is_rival = distance > _FAR and region.point.log_density > cloud.lowest[-1]
         enough = cloud.log_mass + np.log(_NOTICEABLE_SHARE)
-        return is_rival and region.is_settled and region.upper_bound(evaluate) > enough
+        return bool(is_rival and region.is_settled and region.upper_bound(evaluate) > enough)
 
     landmarks = target.evaluate(stored.coordinates, stored.landmarks, are_u=True).point
     is_steep = np.abs(landmarks.gradient * cloud.sd[:-1]).max(axis=1) > _STEEP

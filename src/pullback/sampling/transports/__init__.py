@@ -38,13 +38,21 @@ class Coordinates(NamedTuple):
         zeros = np.zeros(dimension, dtype)
         return cls(diagonal(zeros, zeros + 1, dtype), PartialCentring(zeros, zeros))
 
+    @property
+    def parts(self) -> tuple[Transport, ...]:
+        return self.metric, self.centring
+
     def forward(self, model: Model, z: Array) -> tuple[Array, Array]:
-        v, log_det = self.metric.forward(model, z)
-        u, centring_log_det = self.centring.forward(model, v)
-        return u, log_det + centring_log_det
+        total = jnp.zeros((), z.dtype)
+        for part in self.parts:
+            z, log_det = part.forward(model, z)
+            total += log_det
+        return z, total
 
     def inverse(self, model: Model, u: Array) -> Array:
-        return self.metric.inverse(model, self.centring.inverse(model, u))
+        for part in reversed(self.parts):
+            u = part.inverse(model, u)
+        return u
 
     def log_density(self, model: Model, z: Array) -> Array:
         v, log_det = self.metric.forward(model, z)
