@@ -17,6 +17,7 @@ import pullback as pb
 from pullback import provenance
 from pullback.results.checkpoint import CheckpointFile
 from pullback.sampling import checkpointing
+from pullback.sampling.backend.executor import Executor
 from pullback.sampling.driver import Driver
 from pullback.sampling.recording import Recording
 from tests import worked_examples
@@ -150,6 +151,22 @@ def test_ctrl_c_and_max_time_write_what_was_not_yet_due(path, monkeypatch, stop,
     assert 0 < sum(made) < whole
     assert_same_draws(pb.sample(MODEL, checkpoint=path, **OPTIONS), unbroken)
     assert sum(made) == whole
+
+
+@pytest.mark.parametrize("seconds", [0, 1e9])
+def test_ctrl_c_within_a_chunk_of_warm_up_falls_back_on_the_last_write(path, monkeypatch, seconds):
+    def interrupted(executor, program, *args):
+        result = call(executor, program, *args)
+        if program.donates_trace and next(calls) == 10:
+            raise KeyboardInterrupt
+        return result
+
+    monkeypatch.setattr(checkpointing, "_SECONDS_BETWEEN_WRITES", seconds)
+    unbroken, call, calls = pb.sample(MODEL, **OPTIONS), Executor.call, itertools.count()
+    monkeypatch.setattr(Executor, "call", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        pb.sample(MODEL, checkpoint=path, **OPTIONS)
+    assert_same_draws(pb.sample(MODEL, checkpoint=path, **OPTIONS), unbroken)
 
 
 def test_a_resume_that_is_stopped_at_once_loses_nothing(path, monkeypatch):

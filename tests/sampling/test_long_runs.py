@@ -1,5 +1,6 @@
 """Interrupting, extending, thinning, and keeping within memory."""
 
+import types
 import warnings
 
 import jax
@@ -11,13 +12,14 @@ from hypothesis import strategies as st
 
 import pullback as pb
 from pullback.sampling import driver, many, run
+from pullback.sampling.backend import layout
 from pullback.sampling.backend.executor import Executor
 from pullback.sampling.backend.programs import programs_for
 from pullback.sampling.batch import Batches
 from pullback.sampling.recording import Recording
 from tests import traps, worked_examples
 from tests.sampling.assertions import assert_moments, assert_same_draws, sample_with_problems
-from tests.sampling.controls import pass_a_minute, press_ctrl_c, use_chunks_of
+from tests.sampling.controls import count_transitions, pass_a_minute, press_ctrl_c, use_chunks_of
 
 MODEL = worked_examples.commensurate()
 TAU = 3.859078, 2.776987
@@ -311,3 +313,30 @@ def test_wide_derived_quantities_take_little_memory_on_the_device(reduce):
             each.result().memory_analysis() for each in programs_for(model).compiled.values()
         ]
     assert max(p.temp_size_in_bytes + p.output_size_in_bytes for p in programs) < 20 * rows.nbytes
+
+
+@few_draws
+@pytest.mark.parametrize("lanes", [1, 8])
+def test_a_chunk_does_not_copy_the_trace(monkeypatch, lanes):
+    monkeypatch.setattr(layout, "lanes_for", lambda _: lanes)
+    model = pb.Model({"x": pb.Normal(0, 1).expand(2000)})
+    pb.sample(model, seed=1, chains=4, warmup=0, draws=2)
+    with jax.enable_x64(True):
+        compiled = programs_for(model).compiled
+    (key,) = (k for k in compiled if getattr(k[0], "donates_trace", 0) and k[1].lanes == lanes)
+    sizes, trace = compiled[key].result().memory_analysis(), 2 * key[1].width * 64 * 2000 * 8
+    assert sizes.alias_size_in_bytes >= trace
+    assert sizes.temp_size_in_bytes < trace / 2
+
+
+@few_draws
+def test_a_fixed_cost_for_each_call_does_not_shrink_the_chunks(monkeypatch):
+    def slow(*args):
+        now[0] += 1
+        return call(*args)
+
+    now, call, made = [0.0], Executor.call, count_transitions(monkeypatch)
+    monkeypatch.setattr(Executor, "call", slow)
+    monkeypatch.setattr(driver, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
+    pb.sample(pb.Model({"slowed": pb.Normal(0, 1)}), seed=1, chains=1, warmup=0, draws=500)
+    assert len(made) < 20

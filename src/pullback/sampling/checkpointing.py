@@ -105,11 +105,16 @@ class Checkpoint:
         if self._unsaved is None:
             return
         history, state, done = self._unsaved
+        executor = self._driver.executor
 
         def save() -> None:
-            executor = self._driver.executor
             (coordinates,) = executor.fetch(state.coordinates)
-            (chains,) = executor.fetch_chains(state.shards)
+            try:
+                (chains,) = executor.fetch_chains(state.shards)
+            except RuntimeError:
+                if any(shard.trace.position.is_deleted() for shard in state.shards):
+                    return  # Ctrl-C cut short the chunk that took it. The last write stands.
+                raise
             window = chains._replace(trace=chains.trace.window)
             text = json.dumps([history.summaries, history.events, history.num_gradients, done])
             arrays = {"history": np.asarray(text), "landmarks": history.landmarks}

@@ -29,6 +29,7 @@ from pullback.sampling.transports.affine import DENSE_UP_TO
 
 # A chunk is short enough for the progress bar and Ctrl-C.
 _CHUNK_SECONDS = 0.25
+_MAX_OVERHEAD = 0.25  # A chunk is longer if a call's fixed cost would be more of it than this.
 # Below this, waking another thread costs more than it saves.
 _THREAD_SECONDS = 4e-4
 # The cost of a gradient, in multiplications. It is never timed, since that would change the draws.
@@ -64,7 +65,7 @@ class Driver:
 
         ``firsts`` counts the transitions of earlier stages. ``alongside`` is called on a shard's
         thread, with its index and new draws, once their chunk has been launched. Chunks then keep
-        within a block of draws.
+        within a block of draws. Each chunk uses up the trace of the state before it.
         """
         longest = max(stages, key=lambda stage: stage.draws * stage.thin)
         thin, program = longest.thin, self._advance(longest.kernel)
@@ -82,10 +83,15 @@ class Driver:
             chains.log_step_factor.block_until_ready()
             return chains
 
+        overheads = self._target.programs.seconds_per_call
         while begin < total:
             self.monitor.check_time()
+            if pace_key not in overheads:
+                idle = self._spans(stages, firsts, 0, 0)
+                state, overheads[pace_key] = self._time_idle_call(program, state, controls, idle)
+            allowed = max(_CHUNK_SECONDS, overheads[pace_key] / _MAX_OVERHEAD)
             seconds = steps * paces.get(pace_key, np.inf)
-            end = begin + max(1, int(_CHUNK_SECONDS / seconds))
+            end = begin + max(1, int(allowed / seconds))
             end = min(end, begin - begin % block + block, total)
             # A chunk stops within a draw only if that one draw is too slow for it.
             end = devices.agreed(end - end % thin if end // thin > begin // thin else end)
@@ -150,7 +156,20 @@ class Driver:
     def _advance(self, kernel: str) -> Program:
         density, sequential = self._target.programs.density, self.layout.lanes == 1
         options = ("density", density), ("kernel", kernel), ("sequential", sequential)
-        return Program(transitions.advance, (*options, ("batch_axis", self.executor.batch_axis)))
+        axis = "batch_axis", self.executor.batch_axis
+        return Program(transitions.advance, (*options, axis), donates_trace=True)
+
+    def _time_idle_call(
+        self, program: Program, state: RunState, controls: Any, spans: Any
+    ) -> tuple[RunState, float]:
+        """The least of a few times, since the first includes compiling."""
+        chains, times = state.shards[0], []
+        for _ in range(3):
+            began = time.perf_counter()
+            _, chains = self.executor.call(program, (state.coordinates, controls, spans), chains)
+            chains.log_step_factor.block_until_ready()
+            times.append(time.perf_counter() - began)
+        return state._replace(shards=(chains, *state.shards[1:])), min(times)
 
     @functools.cached_property
     def _adapt(self) -> Program:

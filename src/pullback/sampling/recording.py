@@ -21,15 +21,15 @@ class Progress(NamedTuple):
     """It is replaced whole, so Ctrl-C never finds it half made."""
 
     done: int  # Draws on the host.
-    state: RunState  # At the last of them.
+    state: RunState  # At the last of them. A later chunk may have used up its trace.
 
 
 class _Launched(NamedTuple):
     """A shard's chunk, which may still be running."""
 
     draws: range
-    trace: Trace
-    kept: Kept | Exception
+    kept: Kept
+    error: Exception | None = None  # From a derived quantity. Only the parameters are then kept.
 
 
 class Recording:
@@ -83,13 +83,9 @@ class Recording:
         waiting: tuple[Progress, dict[int, _Launched]] | None = None
 
         def alongside(shard: int, chains: Chains, draws: range) -> None:
-            try:
-                kept: Kept | Exception = self._constrain(chains.trace, draws, tuple(self.draws))
-            except Exception as error:  # A callback in a derived quantity may raise anything.
-                kept = error
-            launched[shard] = _Launched(draws, chains.trace, kept)
             if waiting:
                 self._store(shard, waiting[1][shard])
+            launched[shard] = self._launch(chains.trace, draws)
 
         def settle(progress: Progress) -> None:
             while self._failures:
@@ -113,21 +109,27 @@ class Recording:
                 settle(waiting[0])
         after_chunk()
 
-    def _constrain(self, trace: Trace, draws: range, names: tuple[str, ...]) -> Kept:
-        return self.driver.constrain(self.progress.state.coordinates, trace, draws, names)
+    def _launch(self, trace: Trace, draws: range) -> _Launched:
+        def constrain(names: tuple[str, ...]) -> Kept:
+            return self.driver.constrain(self.progress.state.coordinates, trace, draws, names)
+
+        if len(self.draws) == len(self.parameters):
+            return _Launched(draws, constrain(tuple(self.draws)))
+        try:
+            kept = constrain(tuple(self.draws))
+            kept.log_det.block_until_ready()  # An error must show while the trace can be read.
+        except Exception as error:  # A callback in a derived quantity may raise anything.
+            return _Launched(draws, constrain(self.parameters), error)
+        return _Launched(draws, kept)
 
     def _store(self, shard: int, chunk: _Launched) -> None:
         layout, executor, names = self.driver.layout, self.driver.executor, tuple(self.draws)
         chains = range(layout.chains)[shard * layout.width : (shard + 1) * layout.width]
         where = np.s_[:, chains.start : chains.stop, chunk.draws.start : chunk.draws.stop]
-        try:
-            if isinstance(chunk.kept, Exception):
-                raise chunk.kept
-            kept = executor.fetch_stacked(chunk.kept)
-        except Exception as error:
+        kept = executor.fetch_stacked(chunk.kept)
+        if chunk.error is not None:
             names = self.parameters
-            kept = executor.fetch_stacked(self._constrain(chunk.trace, chunk.draws, names))
-            self._failures.append((where, error))
+            self._failures.append((where, chunk.error))
         first = chunk.draws.start % layout.block
         used = np.s_[:, : len(chains), first : first + len(chunk.draws)]
         for name, values in zip(names, kept.values, strict=True):

@@ -30,6 +30,8 @@ class Program(NamedTuple):
     is_pooled: bool = False
     needs_model: bool = True
     needs_x64: bool = False  # Whatever the precision of the draws.
+    # It writes to the chains' trace in place, so the trace that it is given can no longer be read.
+    donates_trace: bool = False
 
 
 class Executor:
@@ -83,19 +85,28 @@ class Executor:
         """``chains`` is one shard for a local program, and all of them for a pooled one."""
         compiled = self.compile(program, shared, chains).result()
         with _precision(program):
-            return compiled(self._leaves if program.needs_model else None, shared, chains)
+            return compiled(*self._arguments(program, shared, chains))
 
     def compile(self, program: Program, shared: Any, chains: Any) -> Future[Any]:
-        build, options = functools.partial(self._build, program), {}
+        build = functools.partial(self._build, program)
+        args = self._arguments(program, shared, chains)
+        options: dict[str, Any] = {"donate_argnums": 3}
         if self._mesh is not None:
             specs = self._shared_spec, _DIVIDED
             options["out_shardings"] = tuple(NamedSharding(self._mesh, spec) for spec in specs)
         with _precision(program):
             if program.needs_model:
                 key: Any = program, self.layout, self._varying
-                return self._programs.compile(key, build, (self._leaves, shared, chains), **options)
+                return self._programs.compile(key, build, args, **options)
             key = program, self.layout, self._form
-            return WITHOUT_MODEL.compile(key, build, (None, shared, chains), **options)
+            return WITHOUT_MODEL.compile(key, build, args, **options)
+
+    def _arguments(self, program: Program, shared: Any, chains: Any) -> tuple[Any, ...]:
+        """The last is donated."""
+        leaves = self._leaves if program.needs_model else None
+        if program.donates_trace:
+            return leaves, shared, chains._replace(trace=None), chains.trace
+        return leaves, shared, chains, None
 
     def _build(self, program: Program) -> Callable[..., Any]:
         layout, structure, axis = self.layout, self._programs.structure, self.batch_axis
@@ -111,8 +122,9 @@ class Executor:
             shared, chains = run(layout.join(chains))
             return shared, layout.split(chains)
 
-        def for_all(leaves: Any, shared: Any, chains: Any) -> tuple[Any, Any]:
+        def for_all(leaves: Any, shared: Any, chains: Any, trace: Any) -> tuple[Any, Any]:
             common, own = leaves or (None, None)
+            chains = chains._replace(trace=trace) if program.donates_trace else chains
             if not layout.datasets:
                 return for_one(common, own, shared, chains)
             # In turn, no data set waits for another's longer trajectories or warm-up.
@@ -126,8 +138,9 @@ class Executor:
         # Each device runs its own loops, and never waits for another's trajectory.
         specs = self._shared_spec, _DIVIDED
         of_model = (_WHOLE, _DIVIDED) if program.needs_model else None
+        in_specs = of_model, *specs, _DIVIDED
         return jax.shard_map(
-            for_all, mesh=self._mesh, in_specs=(of_model, *specs), out_specs=specs, check_vma=False
+            for_all, mesh=self._mesh, in_specs=in_specs, out_specs=specs, check_vma=False
         )
 
     def _placed(self, tree: Any, spec: PartitionSpec) -> Any:

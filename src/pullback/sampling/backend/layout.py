@@ -9,12 +9,14 @@ import numpy as np
 
 from pullback.model import Model
 from pullback.sampling.backend import devices
+from pullback.sampling.kernels import Info
 from pullback.sampling.settings import STARTS, Settings, kept_outputs
 from pullback.sampling.state import MAX_SCOUTS, WINDOW
 
 # What one call returns: small enough for the cache, large enough to hide the call's overhead.
 _MAX_ROWS = 256
 _CPU_BLOCK_BYTES, _ACCELERATOR_BLOCK_BYTES = 2**22, 2**27
+_SCALARS = 3 + len(Info._fields)  # That are copied out with each draw.
 _LARGE_MATRIX = 2**14
 _CPU_LANES = 8
 
@@ -36,11 +38,11 @@ class Layout(NamedTuple):
         each = chains if datasets else -(-chains // devices.parallelism())
         width = each if datasets else each * len(used)
         kept = sum(x.size for x in kept_outputs(model, settings.keep).values())
-        draw = each * max(model.dimension, kept) * settings.dtype.itemsize
         room = _CPU_BLOCK_BYTES if devices.on_cpu() else _ACCELERATOR_BLOCK_BYTES
-        # Each call copies the trace, so a block need be no smaller than that.
-        room = max(room, WINDOW * each * model.dimension * settings.dtype.itemsize)
-        block = 2 ** int(np.log2(np.clip(room // draw, 1, _MAX_ROWS)))
+        values = room // (each * settings.dtype.itemsize)  # For each chain.
+        # A block that is longer than the window lengthens the trace too.
+        fitting = min(values // (kept + _SCALARS), max(WINDOW, values // model.dimension))
+        block = 2 ** int(np.log2(np.clip(fitting, 1, _MAX_ROWS)))
         scouts = min(-(-STARTS // chains), MAX_SCOUTS)
         shards, rows = -(-chains // width), max(block, WINDOW)
         return cls(chains, scouts, datasets, shards, width, rows, block, lanes_for(model), used)

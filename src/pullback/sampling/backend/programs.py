@@ -55,6 +55,7 @@ class Programs(Cache):
         self.structure = jax.tree.structure(model)
         self.standardised, self.without_prior = classify(model)
         self.seconds_per_step: dict[Hashable, float] = {}
+        self.seconds_per_call: dict[Hashable, float] = {}
         # So that the model is traced and differentiated once, for all of its programs.
         self.density = jax.jit(lambda coordinates, model, z: coordinates.log_density(model, z))
         dtype = jax.dtypes.canonicalize_dtype(np.float64)
