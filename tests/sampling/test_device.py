@@ -11,8 +11,11 @@ import pytest
 import pullback as pb
 from pullback.sampling import driver, kernels
 from pullback.sampling.backend import devices, programs
+from pullback.sampling.backend.layout import Layout
 from pullback.sampling.kernels import Info
 from pullback.sampling.recording import Recording
+from pullback.sampling.settings import Settings
+from pullback.sampling.state import WINDOW
 from tests.sampling.models import FAMILIES, WIDE
 
 
@@ -164,3 +167,15 @@ def test_batches_of_data_sets_lower_for_cuda(lowered):
     assert fits.draws["total"].shape == (5, 4, 8)
     assert_all_lowered(lowered)
     assert {x.shape[0] for program in lowered["advance"] for x in program.out_avals} == {5}
+
+
+@pytest.mark.parametrize(("on_cpu", "room"), [(True, 2**22), (False, 2**27)])
+@pytest.mark.parametrize(("dimension", "datasets"), [(20_000, 0), (50, 32), (50, 1000)])
+def test_a_block_and_the_trace_keep_to_their_room(monkeypatch, on_cpu, room, dimension, datasets):
+    monkeypatch.setattr(devices, "on_cpu", lambda: on_cpu)
+    model = pb.Model({"x": pb.Normal(0, 1).expand(dimension)})
+    settings = Settings.resolve(1, 4, 100, None, "auto", np.float32, None)
+    layout = Layout.of(model, settings, datasets)
+    draw = max(datasets, 1) * layout.width * dimension * 4
+    assert room / 4 < layout.block * draw <= room or layout.block == 256
+    assert layout.rows == WINDOW or layout.rows * draw <= room

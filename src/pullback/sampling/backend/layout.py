@@ -39,7 +39,8 @@ class Layout(NamedTuple):
         width = each if datasets else each * len(used)
         kept = sum(x.size for x in kept_outputs(model, settings.keep).values())
         room = _CPU_BLOCK_BYTES if devices.on_cpu() else _ACCELERATOR_BLOCK_BYTES
-        values = room // (each * settings.dtype.itemsize)  # For each chain.
+        together = each * max(1, datasets // len(used))  # The chains of one core or device.
+        values = room // (together * settings.dtype.itemsize)  # For each of them.
         # A block that is longer than the window lengthens the trace too.
         fitting = min(values // (kept + _SCALARS), max(WINDOW, values // model.dimension))
         block = 2 ** int(np.log2(np.clip(fitting, 1, _MAX_ROWS)))
