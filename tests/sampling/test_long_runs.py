@@ -19,7 +19,13 @@ from pullback.sampling.batch import Batches
 from pullback.sampling.recording import Recording
 from tests import traps, worked_examples
 from tests.sampling.assertions import assert_moments, assert_same_draws, sample_with_problems
-from tests.sampling.controls import count_transitions, pass_a_minute, press_ctrl_c, use_chunks_of
+from tests.sampling.controls import (
+    before_call,
+    count_transitions,
+    pass_a_minute,
+    press_ctrl_c,
+    use_chunks_of,
+)
 
 MODEL = worked_examples.commensurate()
 TAU = 3.859078, 2.776987
@@ -340,3 +346,36 @@ def test_a_fixed_cost_for_each_call_does_not_shrink_the_chunks(monkeypatch):
     monkeypatch.setattr(driver, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
     pb.sample(pb.Model({"slowed": pb.Normal(0, 1)}), seed=1, chains=1, warmup=0, draws=500)
     assert len(made) < 20
+
+
+@few_draws
+@pytest.mark.parametrize("where", ["log_density", "derived"])
+def test_ctrl_c_within_a_callback_keeps_the_draws_so_far(monkeypatch, where):
+    def same(x):
+        if pressed:
+            raise pressed.pop()
+        return np.asarray(x)
+
+    def called(x):
+        y = jax.pure_callback(
+            same, jax.ShapeDtypeStruct((), np.float32), x, vmap_method="sequential"
+        )
+        return {"y": y} if where == "derived" else -(y**2)
+
+    pressed, model = [], pb.Model({"x": pb.Normal(0, 1)}, **{where: called})
+    options = {"seed": 1, "chains": 1, "warmup": 20, "draws": 100, "dtype": np.float32}
+    use_chunks_of(monkeypatch, 10)
+    before_call(monkeypatch, Recording, "_store", 3, lambda: pressed.append(KeyboardInterrupt))
+    partial = pb.sample(model, **options)
+    assert [problem.kind for problem in partial.model_problems] == ["incomplete"]
+    assert_same_draws(pb.extend(model, partial), pb.sample(model, **options))
+
+
+def test_a_failed_copy_is_not_blamed_on_derived_quantities(monkeypatch):
+    def fail():
+        raise MemoryError
+
+    copy = lambda: before_call(monkeypatch, Executor, "fetch_stacked", 1, fail)  # noqa: E731
+    before_call(monkeypatch, Recording, "fill", 1, copy)
+    with pytest.raises(MemoryError):
+        pb.sample(MODEL, seed=1)

@@ -24,7 +24,7 @@ from pullback.results import Fit, Fits, Problem, SamplingWarning
 from pullback.results.fits import listed, store_row
 from pullback.sampling.backend.memory import require_room
 from pullback.sampling.batch import Batches
-from pullback.sampling.monitor import Monitor, monitoring
+from pullback.sampling.monitor import Monitor, monitoring, restoring_interrupts
 from pullback.sampling.settings import Keep, Settings
 from pullback.sampling.target import Target
 
@@ -228,6 +228,7 @@ def _store(fits: Fits, index: int, fit: Fit | Exception) -> None:
     fits.num_gradients[index], fits.tunings[index] = fit.num_gradients, fit.tuning
 
 
+@restoring_interrupts()
 def _fit_each(
     model: Model,
     stacks: Mapping[str, np.ndarray],

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 from tqdm import tqdm
 
 from pullback.sampling.backend.devices import agreed
@@ -17,6 +18,17 @@ from pullback.sampling.settings import as_positive
 
 class OutOfTime(KeyboardInterrupt):
     """Ends a run by the same path as Ctrl-C."""
+
+
+@contextlib.contextmanager
+def restoring_interrupts() -> Iterator[None]:
+    """JAX turns Ctrl-C within a callback into an error of its own, and keeps only the text."""
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if str(error).rstrip(": \n").endswith("\nKeyboardInterrupt"):
+            raise KeyboardInterrupt from None
+        raise
 
 
 class Monitor:
@@ -49,7 +61,7 @@ def monitoring(progress: bool | None, max_time: Any) -> Iterator[Monitor]:
     seconds = as_positive(max_time, "max_time", 3600)
     monitor = Monitor(progress, time.monotonic() + (seconds or math.inf))
     try:
-        with monitor.bar:
+        with monitor.bar, restoring_interrupts():
             yield monitor
     except OutOfTime:
         raise TimeoutError(

@@ -11,6 +11,7 @@ from pullback.results import Fit, Problem
 from pullback.sampling import kernels
 from pullback.sampling.driver import Driver
 from pullback.sampling.kernels import Info
+from pullback.sampling.monitor import restoring_interrupts
 from pullback.sampling.settings import kept_outputs
 from pullback.sampling.stages import Stage
 from pullback.sampling.state import Chains, RunState, Trace
@@ -116,8 +117,9 @@ class Recording:
         if len(self.draws) == len(self.parameters):
             return _Launched(draws, constrain(tuple(self.draws)))
         try:
-            kept = constrain(tuple(self.draws))
-            kept.log_det.block_until_ready()  # An error must show while the trace can be read.
+            with restoring_interrupts():
+                kept = constrain(tuple(self.draws))
+                kept.log_det.block_until_ready()  # An error must show while the trace can be read.
         except Exception as error:  # A callback in a derived quantity may raise anything.
             return _Launched(draws, constrain(self.parameters), error)
         return _Launched(draws, kept)

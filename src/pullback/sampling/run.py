@@ -23,6 +23,7 @@ from pullback.sampling.continuation import Continuation, describe_parameters
 from pullback.sampling.driver import Driver
 from pullback.sampling.health import examine
 from pullback.sampling.kernels import Point
+from pullback.sampling.monitor import restoring_interrupts
 from pullback.sampling.recording import Progress, Recording
 from pullback.sampling.state import WINDOW, RunState
 from pullback.sampling.transports import affine
@@ -113,7 +114,8 @@ class Run:
     def finish_or_interrupt(self, after_chunk: Callable[[], None] = lambda: None) -> Fit:
         """The one fit, or after Ctrl-C its draws so far."""
         try:
-            return self.finish(after_chunk)[0]
+            with restoring_interrupts():
+                return self.finish(after_chunk)[0]
         except KeyboardInterrupt:
             if not self.recording.progress.done:
                 raise

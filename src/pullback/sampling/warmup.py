@@ -15,6 +15,7 @@ from pullback.sampling.backend.layout import Layout
 from pullback.sampling.continuation import Continuation
 from pullback.sampling.driver import Driver
 from pullback.sampling.kernels import Point
+from pullback.sampling.monitor import restoring_interrupts
 from pullback.sampling.settings import STARTS
 from pullback.sampling.stages import Controls, Stage, Summary
 from pullback.sampling.starts import Start, starts_are_given
@@ -132,6 +133,7 @@ def first_chains(target: Target, point: Point, layout: Layout) -> Chains:
     return Chains.at(point, keys, layout.rows)
 
 
+@restoring_interrupts()
 def run_warmup(
     driver: Driver,
     warmups: Sequence[Warmup],
