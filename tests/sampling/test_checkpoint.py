@@ -314,3 +314,13 @@ def test_a_full_disk_is_reported_and_loses_nothing(path, room):
     assert len(caught) == 1
     assert_same_draws(fit, unbroken)
     assert_same_draws(pb.sample(MODEL, checkpoint=path, **OPTIONS), unbroken)
+
+
+def test_other_tuning_is_refused_unless_an_upgrade_may_have_changed_it(path, monkeypatch):
+    first, second = (pb.sample(MODEL, seed=seed, chains=4) for seed in (1, 2))
+    assert crash(MODEL, path, IN_SAMPLING, tuning=first, **OPTIONS)
+    with pytest.raises(ValueError, match="other tuning"):
+        pb.sample(MODEL, checkpoint=path, tuning=second, **OPTIONS)
+    unbroken = pb.sample(MODEL, tuning=first, **OPTIONS)
+    monkeypatch.setattr(provenance, "_software", lambda: "a later release")
+    assert_same_draws(pb.sample(MODEL, checkpoint=path, tuning=second, **OPTIONS), unbroken)

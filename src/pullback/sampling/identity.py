@@ -40,12 +40,14 @@ def call_difference(stored: Mapping[str, Any], now: Mapping[str, Any]) -> str | 
     for name, then in stored["settings"].items():
         if then != now["settings"][name]:
             return f"it has {name}={then!r}, not {now['settings'][name]!r}"
-    for part in ("parameters", "derived quantities", "data", "tuning"):
+    for part in ("parameters", "derived quantities", "data"):
         if stored[part] != now[part]:
             return f"it has other {part}"
-    # Other versions trace and start the same model in other ways. Its draws are then the evidence.
+    # Other versions trace, tune and start a model in other ways. Its draws are then the evidence.
     if stored["software"] != now["software"]:
         return None
+    if stored["tuning"] != now["tuning"]:
+        return "it has other tuning"
     if stored["code"] != now["code"]:
         return "the model's code is not the same"
     tolerance = np.finfo(now["settings"]["dtype"]).eps ** 0.5
