@@ -16,7 +16,7 @@ import pytest
 import pullback as pb
 from pullback import provenance
 from pullback.results.checkpoint import CheckpointFile
-from pullback.sampling import checkpointing
+from pullback.sampling import checkpointing, settings
 from pullback.sampling.backend.executor import Executor
 from pullback.sampling.driver import Driver
 from pullback.sampling.recording import Recording
@@ -324,3 +324,10 @@ def test_other_tuning_is_refused_unless_an_upgrade_may_have_changed_it(path, mon
     unbroken = pb.sample(MODEL, tuning=first, **OPTIONS)
     monkeypatch.setattr(provenance, "_software", lambda: "a later release")
     assert_same_draws(pb.sample(MODEL, checkpoint=path, tuning=second, **OPTIONS), unbroken)
+
+
+def test_a_resume_takes_the_stored_draws_and_needs_room_for_those_alone(path, monkeypatch):
+    assert crash(MODEL, path, IN_SAMPLING, **OPTIONS)
+    unbroken = pb.sample(MODEL, **OPTIONS)
+    monkeypatch.setattr(settings, "_draws", lambda *_: 10**12)  # Another machine's default.
+    assert_same_draws(pb.sample(MODEL, seed=OPTIONS["seed"], checkpoint=path), unbroken)

@@ -86,8 +86,6 @@ def sample(
         with working_precision(settings.dtype), explaining_failures():
             if tuning is not None:
                 _require_same_parameters(model, tuning)
-            settings = fitted_to_memory(model, settings, draws) if has_default_chains else settings
-            require_room(model, settings, settings.draws)
             with open_checkpoint(checkpoint) as file:
                 # What the call leaves open is taken from the file, which may be another machine's.
                 if stored := file and file.description and file.description["settings"]:
@@ -95,6 +93,11 @@ def sample(
                         settings = dataclasses.replace(settings, seed=stored["seed"])
                     if has_default_chains:
                         settings = settings.with_chains(stored["chains"], draws)
+                    if draws is None:
+                        settings = dataclasses.replace(settings, draws=stored["draws"])
+                elif has_default_chains:
+                    settings = fitted_to_memory(model, settings, draws)
+                require_room(model, settings, settings.draws)
                 fit = _fit(Target(model, settings), init, tuning, monitor, file)
     return warn_of_problems(fit)
 
