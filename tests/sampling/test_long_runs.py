@@ -379,3 +379,20 @@ def test_a_failed_copy_is_not_blamed_on_derived_quantities(monkeypatch):
     before_call(monkeypatch, Recording, "fill", 1, copy)
     with pytest.raises(MemoryError):
         pb.sample(MODEL, seed=1)
+
+
+def test_until_ess_stops_at_an_improper_posterior():
+    model = pb.Model({"a": pb.real(), "b": pb.Normal(0, 1)}, lambda a: -jax.nn.softplus(-a))
+    problems, fit = sample_with_problems(model, chains=4, draws=200, until_ess=1e6)
+    assert {"improper", "until_ess"} <= set(problems)
+    assert fit.stats["lp"].shape[1] == 200
+
+
+@few_draws
+def test_the_checks_between_rounds_of_until_ess_change_no_draw(monkeypatch):
+    monkeypatch.setattr(
+        run, "examine", lambda fit, target, stored, further: further() is None or []
+    )
+    fit = pb.sample(MODEL, seed=1, draws=50, until_ess=1000)
+    assert (draws := fit.stats["lp"].shape[1]) > 50
+    assert_same_draws(fit, pb.sample(MODEL, seed=1, draws=draws))

@@ -91,24 +91,11 @@ class Run:
         while True:
             recording.fill(after_chunk)
             fits = [self._fit(i) for i in range(len(self._tunings))]
+            self._examine(fits)
             if (wanted := self._draws_wanted(fits[0])) == recording.planned:
                 break
             recording.grow(wanted)
-        if self.driver.layout.datasets:
-            _diagnose_together(fits)
-        further = functools.cache(self._further_draws)
-
-        def further_of(i: int) -> np.ndarray:
-            return further()[i]
-
-        for i, (fit, stored) in enumerate(zip(fits, self._continuations(), strict=True)):
-            target = self.driver.targets[i]
-            spent = target.num_gradients
-            found = examine(fit, target, stored, functools.partial(further_of, i))
-            fit.model_problems.extend(found + self._shortfall(fit))
-            fit.continuation.update(self._stored(i, stored))
-            # In place, since a copy would lose the diagnostics.
-            vars(fit)["num_gradients"] += target.num_gradients - spent
+        fits[0].model_problems.extend(self._shortfall(fits[0]))
         return fits
 
     def finish_or_interrupt(self, after_chunk: Callable[[], None] = lambda: None) -> Fit:
@@ -130,6 +117,24 @@ class Run:
         fit.model_problems.insert(0, Problem("incomplete", (), message))
         fit.continuation.update(self._stored(0, self._continuations()[0]))
         return fit
+
+    def _examine(self, fits: Sequence[Fit]) -> None:
+        """Give each fit the problems that take the model to find, and its continuation."""
+        if self.driver.layout.datasets:
+            _diagnose_together(fits)
+        further = functools.cache(self._further_draws)
+
+        def further_of(i: int) -> np.ndarray:
+            return further()[i]
+
+        for i, (fit, stored) in enumerate(zip(fits, self._continuations(), strict=True)):
+            target = self.driver.targets[i]
+            spent = target.num_gradients
+            found = examine(fit, target, stored, functools.partial(further_of, i))
+            fit.model_problems.extend(found)
+            fit.continuation.update(self._stored(i, stored))
+            # In place, since a copy would lose the diagnostics.
+            vars(fit)["num_gradients"] += target.num_gradients - spent
 
     def _fit(self, i: int) -> Fit:
         recording, target = self.recording, self.driver.targets[i]
@@ -177,11 +182,15 @@ class Run:
     def _further_draws(self) -> list[np.ndarray]:
         """Rows of ``z`` from beyond the kept draws, whose parameters may not all have been kept."""
         recording, thin = self.recording, self.driver.targets[0].transitions_per_draw
-        done, state = recording.progress
+        done, state = kept = recording.progress
         stages = [stage._replace(draws=WINDOW, thin=thin) for stage in recording.stages]
         firsts = [first + done * recording.stages[0].thin for first in recording.firsts]
         for state, _ in self.driver.advance(state, stages, firsts):  # noqa: B007, B020
             pass
+        # The kept draws may yet go on from where they were, and their trace has been used up.
+        shards = zip(kept.state.shards, state.shards, strict=True)
+        renewed = tuple(old._replace(trace=new.trace) for old, new in shards)
+        recording.progress = Progress(done, state._replace(shards=renewed))
         traces = (trace for *_, trace in self.driver.inspect(state))
         return [np.concatenate(trace.position[:, :WINDOW], dtype=float) for trace in traces]
 
