@@ -396,3 +396,9 @@ def test_the_checks_between_rounds_of_until_ess_change_no_draw(monkeypatch):
     fit = pb.sample(MODEL, seed=1, draws=50, until_ess=1000)
     assert (draws := fit.stats["lp"].shape[1]) > 50
     assert_same_draws(fit, pb.sample(MODEL, seed=1, draws=draws))
+
+
+def test_the_clock_of_sample_many_starts_at_the_call(monkeypatch):
+    pass_a_minute(monkeypatch, many, "_read", 1)
+    with pytest.raises(TimeoutError):
+        pb.sample_many(MODEL, {"mean_c": [12.4]}, seed=1, max_time=30)

@@ -11,7 +11,7 @@ from pullback.sampling.adaptation.policy import PLANNED, Options, warm_up
 from pullback.sampling.stages import QUARTER_TURN, Controls, Stage, Summary
 from pullback.sampling.state import SCOUT_WINDOW, WINDOW
 
-EASY = Summary(0, 1, 0.9, 2, 0, 0, 0, 0, 0)
+EASY = Summary(0, 1, 0.9, 0, 0, 0, 0, 0)
 HMC = Options("hmc", dimension=5, scouts=8)
 
 
@@ -97,7 +97,7 @@ def test_an_earlier_tuning_is_kept_only_if_it_suits():
 SHARES = st.sampled_from([0, 0, 0.02, 0.5, 1, math.nan])
 FACTORS = st.sampled_from([1, 1, 1e-3, 0.4, 3, 1e6, math.nan])
 SUMMARIES = st.builds(
-    Summary, st.just(0), FACTORS, *7 * [SHARES], *3 * [FACTORS], SHARES, FACTORS
+    Summary, st.just(0), FACTORS, *6 * [SHARES], *3 * [FACTORS], SHARES, FACTORS
 ).map(Summary._asdict)
 
 

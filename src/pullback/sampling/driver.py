@@ -49,6 +49,7 @@ class Driver:
         self.targets, self.monitor, self._target = targets, monitor, targets[0]
         self.layout = Layout.of(self._target.model, self._target.settings, datasets)
         self.executor = Executor([target.model for target in targets], self.layout, varying)
+        self._target.leaves = self.executor.whole_leaves or self._target.leaves
 
     def place(self, coordinates: Sequence[Coordinates], chains: Sequence[Chains]) -> RunState:
         return RunState(self.executor.put(coordinates), self.executor.put_chains(chains))

@@ -60,30 +60,30 @@ def sample_many(
             it raises, that data set gets NaN and a problem. If it raises for the whole of the
             first batch, the run stops.
     """
-    refresh(model)
-    require_right_log_dets(model)
-    if chains is None and not isinstance(init, list | tuple):
-        chains = 4
-    settings = Settings.resolve(seed, chains, draws, warmup, method, dtype, init, thin, keep)
-    stacks = _read(model, datasets)
-    count = len(next(iter(stacks.values())))
-    with working_precision(settings.dtype):
-        require_room(model, settings, settings.draws, fits=1 if reduce else count)
-    fits = Fits(
-        draws={},
-        stats={},
-        reduced={},
-        parameters=settings.kept(model.definition.params),
-        problems=[[] for _ in range(count)],
-        least_ess=np.full(count, np.nan),
-        worst_r_hat=np.full(count, np.nan),
-        num_gradients=np.zeros(count, int),
-        tunings=[None] * count,
-        seed=settings.seed,
-        superchains=settings.superchains,
-    )
-    collector = _Collector(fits, reduce)
     with monitoring(progress, max_time) as monitor:
+        refresh(model)
+        require_right_log_dets(model)
+        if chains is None and not isinstance(init, list | tuple):
+            chains = 4
+        settings = Settings.resolve(seed, chains, draws, warmup, method, dtype, init, thin, keep)
+        stacks = _read(model, datasets)
+        count = len(next(iter(stacks.values())))
+        with working_precision(settings.dtype):
+            require_room(model, settings, settings.draws, fits=1 if reduce else count)
+        fits = Fits(
+            draws={},
+            stats={},
+            reduced={},
+            parameters=settings.kept(model.definition.params),
+            problems=[[] for _ in range(count)],
+            least_ess=np.full(count, np.nan),
+            worst_r_hat=np.full(count, np.nan),
+            num_gradients=np.zeros(count, int),
+            tunings=[None] * count,
+            seed=settings.seed,
+            superchains=settings.superchains,
+        )
+        collector = _Collector(fits, reduce)
         try:
             _fit_each(model, stacks, settings, init, collector, monitor)
         except KeyboardInterrupt:

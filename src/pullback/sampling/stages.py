@@ -47,7 +47,6 @@ class Summary(NamedTuple):
     step_factor: Numbers  # By which the chains have tuned the step size.
     acceptance: Numbers
     # Means over the draws.
-    steps: Numbers
     unstable: Numbers
     unresolved: Numbers
     # Shares of the chains, or of their scouts.

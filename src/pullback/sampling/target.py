@@ -74,7 +74,7 @@ class Target:
             # A user's callback may not accept an arbitrary point, so padding repeats real ones.
             padded = np.resize(part, (STARTS, points.shape[1])).astype(self.dtype)
             args = coordinates, padded, np.array([len(part), are_u], np.int32)
-            found = self.evaluator(*args).result()(self._leaves, *args)
+            found = self.evaluator(*args).result()(self.leaves, *args)
             results.append(jax.tree.map(devices.to_host, found))
         self.num_gradients += len(points) * self.has_gradient
         return jax.tree.map(
@@ -91,7 +91,7 @@ class Target:
 
     def call(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         """A function of the model and some arrays whose shapes depend on the model alone."""
-        result = self.compile(function, args, **options).result()(self._leaves, *args)
+        result = self.compile(function, args, **options).result()(self.leaves, *args)
         return jax.tree.map(devices.to_host, result)
 
     def compile(self, function: Callable[..., Any], args: Any, **options: Any) -> Future[Any]:
@@ -101,10 +101,11 @@ class Target:
             return function(structure.unflatten(leaves), *args, **options)
 
         key = function, jax.config.jax_default_device, *options.values()
-        return self.programs.compile(key, lambda: on_leaves, (self._leaves, *args))
+        return self.programs.compile(key, lambda: on_leaves, (self.leaves, *args))
 
     @functools.cached_property
-    def _leaves(self) -> list[Any]:
+    def leaves(self) -> list[Any]:
+        """A driver replaces them with its copy on the device, if that is whole."""
         return jax.tree.leaves(self.model)
 
     @functools.cached_property

@@ -48,7 +48,7 @@ class Warmup:
         self.summaries: tuple[Summary, ...] = ()
         self.events: tuple[str, ...] = ()
         self.landmarks = np.zeros((0, target.model.dimension))
-        self.transitions = self.iterations = 0
+        self.transitions = 0
         scouts, warmup = layout.scouts if self.may_choose else 1, target.settings.warmup
         shape = target.method, target.model.dimension, scouts, target.programs.work
         options = Options(*shape, warmup, earlier and earlier.stage)

@@ -80,7 +80,6 @@ def adapt(
         gradients=jnp.sum(info.n_steps, where=is_drawn, dtype=float) * has_gradient,
         step_factor=jnp.exp(pooled),
         acceptance=mean(info.step_acceptance),
-        steps=mean(info.n_steps),
         unstable=mean(info.unstable),
         unresolved=mean(info.unresolved),
         strays=is_stray.sum() / moving,

@@ -58,6 +58,11 @@ class Executor:
         if self._mesh is None:
             self._leaves = jax.device_put(self._leaves)
 
+    @property
+    def whole_leaves(self) -> list[Any] | None:
+        """The model's, if there is one data set on one device."""
+        return self._leaves[0] if self._mesh is None and not self.layout.datasets else None
+
     def put(self, trees: Sequence[Any], spec: PartitionSpec | None = None) -> Any:
         """An argument, from a tree for each data set. Padding repeats the first."""
         padded = [*trees, *[trees[0]] * (self.layout.datasets - len(trees))]
