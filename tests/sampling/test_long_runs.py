@@ -394,7 +394,8 @@ def test_the_checks_between_rounds_of_until_ess_change_no_draw(monkeypatch):
         run, "examine", lambda fit, target, stored, further: further() is None or []
     )
     fit = pb.sample(MODEL, seed=1, draws=50, until_ess=1000)
-    assert (draws := fit.stats["lp"].shape[1]) > 50
+    draws = fit.stats["lp"].shape[1]
+    assert draws > 50
     assert_same_draws(fit, pb.sample(MODEL, seed=1, draws=draws))
 
 

@@ -15,8 +15,9 @@ from pullback.sampling.state import WINDOW
 
 _STATS_BYTES = 50
 _DIAGNOSTICS_BYTES = 200  # For each draw, while one element is ranked.
-# For each chain and dimension: positions and gradients, before and after a call, and pooled.
-_WINDOW_BYTES = WINDOW * 8 * 2 * 3
+# For each chain and dimension: the measured peak, in `adapt`. It holds the positions and gradients,
+# their pooled copy, and about 13 arrays of the same size.
+_WINDOW_BYTES = WINDOW * 8 * 17
 _MAX_TRANSITIONS = 10**8  # Random numbers come from a 32-bit iteration.
 
 
