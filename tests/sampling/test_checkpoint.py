@@ -16,7 +16,8 @@ import pytest
 import pullback as pb
 from pullback import provenance
 from pullback.results.checkpoint import CheckpointFile
-from pullback.sampling import checkpointing
+from pullback.sampling import checkpointing, settings
+from pullback.sampling.backend.executor import Executor
 from pullback.sampling.driver import Driver
 from pullback.sampling.recording import Recording
 from tests import worked_examples
@@ -150,6 +151,22 @@ def test_ctrl_c_and_max_time_write_what_was_not_yet_due(path, monkeypatch, stop,
     assert 0 < sum(made) < whole
     assert_same_draws(pb.sample(MODEL, checkpoint=path, **OPTIONS), unbroken)
     assert sum(made) == whole
+
+
+@pytest.mark.parametrize("seconds", [0, 1e9])
+def test_ctrl_c_within_a_chunk_of_warm_up_falls_back_on_the_last_write(path, monkeypatch, seconds):
+    def interrupted(executor, program, *args):
+        result = call(executor, program, *args)
+        if program.donates_trace and next(calls) == 10:
+            raise KeyboardInterrupt
+        return result
+
+    monkeypatch.setattr(checkpointing, "_SECONDS_BETWEEN_WRITES", seconds)
+    unbroken, call, calls = pb.sample(MODEL, **OPTIONS), Executor.call, itertools.count()
+    monkeypatch.setattr(Executor, "call", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        pb.sample(MODEL, checkpoint=path, **OPTIONS)
+    assert_same_draws(pb.sample(MODEL, checkpoint=path, **OPTIONS), unbroken)
 
 
 def test_a_resume_that_is_stopped_at_once_loses_nothing(path, monkeypatch):
@@ -297,3 +314,20 @@ def test_a_full_disk_is_reported_and_loses_nothing(path, room):
     assert len(caught) == 1
     assert_same_draws(fit, unbroken)
     assert_same_draws(pb.sample(MODEL, checkpoint=path, **OPTIONS), unbroken)
+
+
+def test_other_tuning_is_refused_unless_an_upgrade_may_have_changed_it(path, monkeypatch):
+    first, second = (pb.sample(MODEL, seed=seed, chains=4) for seed in (1, 2))
+    assert crash(MODEL, path, IN_SAMPLING, tuning=first, **OPTIONS)
+    with pytest.raises(ValueError, match="other tuning"):
+        pb.sample(MODEL, checkpoint=path, tuning=second, **OPTIONS)
+    unbroken = pb.sample(MODEL, tuning=first, **OPTIONS)
+    monkeypatch.setattr(provenance, "_software", lambda: "a later release")
+    assert_same_draws(pb.sample(MODEL, checkpoint=path, tuning=second, **OPTIONS), unbroken)
+
+
+def test_a_resume_takes_the_stored_draws_and_needs_room_for_those_alone(path, monkeypatch):
+    assert crash(MODEL, path, IN_SAMPLING, **OPTIONS)
+    unbroken = pb.sample(MODEL, **OPTIONS)
+    monkeypatch.setattr(settings, "_draws", lambda *_: 10**12)  # Another machine's default.
+    assert_same_draws(pb.sample(MODEL, seed=OPTIONS["seed"], checkpoint=path), unbroken)

@@ -1,5 +1,6 @@
 """Interrupting, extending, thinning, and keeping within memory."""
 
+import types
 import warnings
 
 import jax
@@ -11,13 +12,20 @@ from hypothesis import strategies as st
 
 import pullback as pb
 from pullback.sampling import driver, many, run
+from pullback.sampling.backend import layout
 from pullback.sampling.backend.executor import Executor
 from pullback.sampling.backend.programs import programs_for
 from pullback.sampling.batch import Batches
 from pullback.sampling.recording import Recording
 from tests import traps, worked_examples
 from tests.sampling.assertions import assert_moments, assert_same_draws, sample_with_problems
-from tests.sampling.controls import pass_a_minute, press_ctrl_c, use_chunks_of
+from tests.sampling.controls import (
+    before_call,
+    count_transitions,
+    pass_a_minute,
+    press_ctrl_c,
+    use_chunks_of,
+)
 
 MODEL = worked_examples.commensurate()
 TAU = 3.859078, 2.776987
@@ -311,3 +319,88 @@ def test_wide_derived_quantities_take_little_memory_on_the_device(reduce):
             each.result().memory_analysis() for each in programs_for(model).compiled.values()
         ]
     assert max(p.temp_size_in_bytes + p.output_size_in_bytes for p in programs) < 20 * rows.nbytes
+
+
+@few_draws
+@pytest.mark.parametrize("lanes", [1, 8])
+def test_a_chunk_does_not_copy_the_trace(monkeypatch, lanes):
+    monkeypatch.setattr(layout, "lanes_for", lambda _: lanes)
+    model = pb.Model({"x": pb.Normal(0, 1).expand(2000)})
+    pb.sample(model, seed=1, chains=4, warmup=0, draws=2)
+    with jax.enable_x64(True):
+        compiled = programs_for(model).compiled
+    (key,) = (k for k in compiled if getattr(k[0], "donates_trace", 0) and k[1].lanes == lanes)
+    sizes, trace = compiled[key].result().memory_analysis(), 2 * key[1].width * 64 * 2000 * 8
+    assert sizes.alias_size_in_bytes >= trace
+    if lanes == 1 or jax.__version_info__ >= (0, 11):  # Before, vectorised chains took a copy.
+        assert sizes.temp_size_in_bytes < trace / 2
+
+
+@few_draws
+def test_a_fixed_cost_for_each_call_does_not_shrink_the_chunks(monkeypatch):
+    def slow(*args):
+        now[0] += 1
+        return call(*args)
+
+    now, call, made = [0.0], Executor.call, count_transitions(monkeypatch)
+    monkeypatch.setattr(Executor, "call", slow)
+    monkeypatch.setattr(driver, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
+    pb.sample(pb.Model({"slowed": pb.Normal(0, 1)}), seed=1, chains=1, warmup=0, draws=500)
+    assert len(made) < 20
+
+
+@few_draws
+@pytest.mark.parametrize("where", ["log_density", "derived"])
+def test_ctrl_c_within_a_callback_keeps_the_draws_so_far(monkeypatch, where):
+    def same(x):
+        if pressed:
+            raise pressed.pop()
+        return np.asarray(x)
+
+    def called(x):
+        y = jax.pure_callback(
+            same, jax.ShapeDtypeStruct((), np.float32), x, vmap_method="sequential"
+        )
+        return {"y": y} if where == "derived" else -(y**2)
+
+    pressed, model = [], pb.Model({"x": pb.Normal(0, 1)}, **{where: called})
+    options = {"seed": 1, "chains": 1, "warmup": 20, "draws": 100, "dtype": np.float32}
+    use_chunks_of(monkeypatch, 10)
+    before_call(monkeypatch, Recording, "_store", 3, lambda: pressed.append(KeyboardInterrupt))
+    partial = pb.sample(model, **options)
+    assert [problem.kind for problem in partial.model_problems] == ["incomplete"]
+    assert_same_draws(pb.extend(model, partial), pb.sample(model, **options))
+
+
+def test_a_failed_copy_is_not_blamed_on_derived_quantities(monkeypatch):
+    def fail():
+        raise MemoryError
+
+    copy = lambda: before_call(monkeypatch, Executor, "fetch_stacked", 1, fail)  # noqa: E731
+    before_call(monkeypatch, Recording, "fill", 1, copy)
+    with pytest.raises(MemoryError):
+        pb.sample(MODEL, seed=1)
+
+
+def test_until_ess_stops_at_an_improper_posterior():
+    model = pb.Model({"a": pb.real(), "b": pb.Normal(0, 1)}, lambda a: -jax.nn.softplus(-a))
+    problems, fit = sample_with_problems(model, chains=4, draws=200, until_ess=1e6)
+    assert {"improper", "until_ess"} <= set(problems)
+    assert fit.stats["lp"].shape[1] == 200
+
+
+@few_draws
+def test_the_checks_between_rounds_of_until_ess_change_no_draw(monkeypatch):
+    monkeypatch.setattr(
+        run, "examine", lambda fit, target, stored, further: further() is None or []
+    )
+    fit = pb.sample(MODEL, seed=1, draws=50, until_ess=1000)
+    draws = fit.stats["lp"].shape[1]
+    assert draws > 50
+    assert_same_draws(fit, pb.sample(MODEL, seed=1, draws=draws))
+
+
+def test_the_clock_of_sample_many_starts_at_the_call(monkeypatch):
+    pass_a_minute(monkeypatch, many, "_read", 1)
+    with pytest.raises(TimeoutError):
+        pb.sample_many(MODEL, {"mean_c": [12.4]}, seed=1, max_time=30)
