@@ -1,5 +1,6 @@
 """Posteriors that trap a sampler's control. A seed costs little once a model is compiled."""
 
+import functools
 import warnings
 
 import numpy as np
@@ -9,6 +10,8 @@ import pullback as pb
 from tests import scoring, traps
 from tests.hard_targets import HardTarget
 from tests.sampling.assertions import assert_moments
+
+ABSORPTION = functools.cache(traps.absorption)
 
 
 def fits(target, seeds, **options):
@@ -38,7 +41,6 @@ def test_no_seed_is_clean_and_wrong(name):
         ("raw_covariates", 60),
         ("calendar_years", 60),
         ("basis_gp", 4),
-        ("absorption", 3),
         ("predator_prey", 2),
     ],
 )
@@ -55,6 +57,13 @@ def test_tails_that_have_every_moment_that_is_asked_for_raise_no_alarm(name):
     for fit in fits(target, 10):
         assert kinds(fit) == ({"low_ess"} if fit.diagnostics.least_ess < 400 else set())
         assert is_right(target, fit)
+
+
+@pytest.mark.parametrize("seed", [6, 43, 44])
+def test_a_scout_that_a_solver_has_stranded_neither_hangs_the_run_nor_becomes_a_chain(seed):
+    """Unlimited probes would go from it to rates of 1e6, or the adjoint's gradient is wrong."""
+    target = ABSORPTION()
+    assert is_right(target, pb.sample(target.model, seed=seed))
 
 
 def test_chains_stay_in_a_mode_that_is_low_thin_and_heavy():

@@ -20,8 +20,9 @@ Evaluate: TypeAlias = Callable[[np.ndarray], Point]
 
 MAX_DIMENSION = 1000  # A Hessian takes as many gradients.
 _PROBE_SDS, _PROBE_FALL, _MAX_DOUBLINGS = 4.0, 6.0, 20
-_IMPORTANCE_DRAWS = 64
+IMPORTANCE_DRAWS = 64
 _MARGIN = 3.0
+_NO_RISE = 1e-3
 _MIN_CURVATURE = 1e-16  # So that a plateau has a width.
 _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 
@@ -36,7 +37,10 @@ class Region(NamedTuple):
 
     @classmethod
     def around(cls, point: Point, evaluate: Evaluate, dtype: np.dtype) -> Region | None:
-        """None where the curvature is not finite."""
+        """None where the curvature is not finite, or the gradient is not the density's.
+
+        That of an ODE's adjoint can be far too large, which pins a scout to a slope.
+        """
         step = np.finfo(dtype).eps ** (1 / 3) * np.maximum(np.abs(point.position), 1)
         moved = evaluate(point.position + np.diag(step))
         hessian = (moved.gradient - point.gradient) / step[:, None]
@@ -47,7 +51,7 @@ class Region(NamedTuple):
         has_axes = bool(np.sum(curvatures == _MIN_CURVATURE) < 2)
         return cls(point, vectors.T, curvatures**-0.5, has_axes)._without_false_peaks(evaluate)
 
-    def _without_false_peaks(self, evaluate: Evaluate) -> Region:
+    def _without_false_peaks(self, evaluate: Evaluate) -> Region | None:
         """Narrow each axis along which the density stops rising well before the Gaussian's peak.
 
         Near an inflection, as in any heavy tail, the curvature puts that peak arbitrarily far off.
@@ -59,6 +63,8 @@ class Region(NamedTuple):
                 break
             steps = gain / slopes[is_open, None] * self.axes[is_open]
             rise = evaluate(point.position + steps).log_density - point.log_density
+            if (np.abs(rise) < _NO_RISE).all():
+                return None
             past = np.flatnonzero(is_open)[~(rise > gain / 4)]  # A Gaussian's is over half.
             widths[past], is_open[past] = math.sqrt(gain / 2) / np.abs(slopes[past]), False
         return self._replace(widths=widths)
@@ -136,8 +142,8 @@ class Region(NamedTuple):
 
         That is unbiased for the mass, so it is ``c`` too high with probability under ``exp(-c)``.
         """
-        positions, log_proposal = self.draws(rng, _IMPORTANCE_DRAWS)
+        positions, log_proposal = self.draws(rng, IMPORTANCE_DRAWS)
         points = evaluate(positions)
         is_counted = counts(points) & np.isfinite(points.log_density)
         log_weights = np.where(is_counted, points.log_density - log_proposal, -np.inf)
-        return special.logsumexp(log_weights) - math.log(_IMPORTANCE_DRAWS)
+        return special.logsumexp(log_weights) - math.log(IMPORTANCE_DRAWS)

@@ -16,10 +16,12 @@ from pullback.sampling import kernels, transitions
 from pullback.sampling.backend import devices
 from pullback.sampling.backend.layout import lanes_for
 from pullback.sampling.backend.programs import programs_for
+from pullback.sampling.kernels import Point
 from pullback.sampling.settings import STARTS, Settings
 from pullback.sampling.transitions import Evaluated
 from pullback.sampling.transports import Coordinates
 
+_REACH = 3.0  # In units of v, which may be a logarithm.
 _RANDOM_WALK_UP_TO = 20  # Dimensions in which method="auto" may do without a gradient.
 
 
@@ -80,6 +82,24 @@ class Target:
         return jax.tree.map(
             lambda *parts: np.concatenate(parts, dtype=float)[: len(points)], *results
         )
+
+    def prober(self, coordinates: Coordinates, known: np.ndarray) -> Callable[[np.ndarray], Point]:
+        """The density at rows of ``z`` that no chain chose, and that may be very far out.
+
+        A solver could take hours there, so its density is taken as 0 well beyond the ``known`` rows.
+        """
+
+        def size(z: np.ndarray) -> np.ndarray:
+            return np.abs(np.asarray(coordinates.metric.forward(None, z)[0]))
+
+        def probe(z: np.ndarray) -> Point:
+            is_far = np.zeros(len(z), bool)
+            if not self.programs.has_bounded_cost:
+                is_far = ~(size(z) < _REACH + 1.5 * size(known).max(axis=0)).all(axis=1)
+            found = self.evaluate(coordinates, np.where(is_far[:, None], known[0], z)).point
+            return Point(z, np.where(is_far, -np.inf, found.log_density), found.gradient)
+
+        return probe
 
     def log_density(self, u: np.ndarray) -> np.ndarray:
         """At rows of ``u``, with hierarchies non-centred."""

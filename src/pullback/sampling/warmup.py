@@ -87,7 +87,7 @@ class Warmup:
             *(x[rows].astype(float) for x in (trace.position, trace.log_density, trace.gradient))
         )
         latest = Point(*(x[chain, scout].astype(float) for x in point))
-        evaluate = lambda z: self.target.evaluate(coordinates, z).point  # noqa: E731
+        evaluate = self.target.prober(coordinates, latest.position)
         rng = np.random.default_rng([settings.seed, 2, len(self.summaries)])
         found = regions.survey(
             window, latest, evaluate if self.target.has_gradient else None, settings.dtype, rng

@@ -20,13 +20,14 @@ from pullback.sampling.health.cloud import Cloud
 from pullback.sampling.health.naming import owners
 from pullback.sampling.kernels import Point
 from pullback.sampling.target import Target
+from pullback.sampling.transports import Coordinates
 
 # Of the mass. Chains that mix well leave about one part in their ESS beyond their extremes.
 _NOTICEABLE_SHARE, _NOTICEABLE_DRAWS = 0.01, 10
 _WEIGHINGS = 3  # That must agree, since one can rest on a single large weight.
 _FAR = 3.0  # Sds beyond the draws.
 _STEEP = 6.0  # A gradient times the sd, which a Gaussian's draws do not reach.
-_SLAB_DRAWS, _MAX_DRAWS = 32, 4096
+_MAX_DRAWS = 4096
 
 
 def missed_region(
@@ -45,8 +46,12 @@ def missed_region(
         lambda: _kept_u(fit, target) if _has_all(fit, target) else further_u()
     )
 
-    def evaluate(z: np.ndarray) -> Point:
-        return target.evaluate(stored.coordinates, z).point
+    landmarks = target.evaluate(stored.coordinates, stored.landmarks, are_u=True).point
+    known = np.vstack([landmarks.position, cloud.lowest[:-1], cloud.highest[:-1]])
+    evaluate = target.prober(stored.coordinates, known)
+
+    def as_u(z: np.ndarray) -> np.ndarray:
+        return target.call(_forward, stored.coordinates, z.astype(target.dtype))
 
     def is_outside(points: Point) -> np.ndarray:
         return (cloud.distance(points) > 1) | (points.log_density < cloud.lowest[-1])
@@ -61,14 +66,14 @@ def missed_region(
 
     def is_short_of_draws(region: mass.Region) -> bool:
         """In the slab around it, across the element in which it is narrowest."""
-        own = target.evaluate(stored.coordinates, region.draws(rng, _SLAB_DRAWS)[0]).u
+        own = as_u(region.draws(rng, mass.IMPORTANCE_DRAWS)[0])
         axis = np.argmin(own.std(axis=0) / drawn_u().std(axis=0))
 
         def is_within(u: np.ndarray) -> np.ndarray:
             return np.abs(u[:, axis] - own[:, axis].mean()) < 3 * own[:, axis].std()
 
         def counts(points: Point) -> np.ndarray:
-            return is_within(target.evaluate(stored.coordinates, points.position).u)
+            return is_within(as_u(points.position))
 
         return holds_more(region, 1.5 * is_within(drawn_u()).mean(), counts)
 
@@ -83,7 +88,6 @@ def missed_region(
         enough = cloud.log_mass + np.log(_NOTICEABLE_SHARE)
         return bool(is_rival and region.is_settled and region.upper_bound(evaluate) > enough)
 
-    landmarks = target.evaluate(stored.coordinates, stored.landmarks, are_u=True).point
     is_steep = np.abs(landmarks.gradient * cloud.sd[:-1]).max(axis=1) > _STEEP
     weighed: list[mass.Region] = []
     for i in np.flatnonzero(is_outside(landmarks) | is_steep):
@@ -108,6 +112,10 @@ def _kept_u(fit: Fit, target: Target) -> np.ndarray:
     rows = np.unravel_index(np.arange(_MAX_DRAWS) * math.prod(shape) // _MAX_DRAWS, shape)
     u = target.call(_unconstrain, {name: fit.draws[name][rows] for name in fit.parameters})
     return u[np.isfinite(u).all(axis=1)]  # A value may have rounded onto its bound.
+
+
+def _forward(model: Model, coordinates: Coordinates, z: Array) -> Array:
+    return jax.lax.map(lambda row: coordinates.forward(model, row)[0], z)
 
 
 def _unconstrain(model: Model, values: dict[str, Array]) -> Array:

@@ -19,7 +19,7 @@ from pullback.sampling.target import Target
 from pullback.sampling.transports import Coordinates
 
 # Root mean square over mean absolute value: 1.25 for a normal, 1.57 for Student's t with 3 df. A
-# model with a solver is probed less readily, since far out that can take very long.
+# model with a solver is judged by that alone, since far out it can take very long.
 _SUSPECT_TAIL, _HEAVY_TAIL = 1.4, 2.0
 # A density that falls as a lower power than 3 has no variance. Student's t with 3 df has 4.
 _HEAVY_POWER = 3.2
@@ -102,10 +102,10 @@ def _heavy_tails(target: Target, coordinates: Coordinates, cloud: Cloud) -> list
     """The draws pick the suspects, and the density beyond them decides."""
     axes = np.argsort(-cloud.tail_weight[:-1])[:_MAX_DIRECTIONS]
     axes = axes[cloud.tail_weight[axes] > _SUSPECT_TAIL]
-    if axes.size and not target.programs.has_bounded_cost:
-        axes = axes[cloud.tail_weight[axes] > _HEAVY_TAIL]
     if not axes.size:
         return []
+    if not target.programs.has_bounded_cost:
+        return _heavy(target, axes[cloud.tail_weight[axes] > _HEAVY_TAIL])
     reach = np.maximum(cloud.highest, -cloud.lowest)[axes]
     metric, units = coordinates.metric, np.equal(axes[:, None], np.arange(target.model.dimension))
     rays = np.multiply.outer([2, -2, 4, -4, 8, -8], reach[:, None] * units)
@@ -118,9 +118,13 @@ def _heavy_tails(target: Target, coordinates: Coordinates, cloud: Cloud) -> list
     )
     levels = np.hstack([each.point.log_density.reshape(3, 2, -1) for each in found])
     powers = -np.diff(levels, axis=0) / math.log(2)
+    return _heavy(target, axes[((powers > 0) & (powers < _HEAVY_POWER)).all(axis=0).any(axis=0)])
+
+
+def _heavy(target: Target, axes: np.ndarray) -> list[Problem]:
     return naming(
         "heavy_tails",
-        owners(target.model, axes[((powers > 0) & (powers < _HEAVY_POWER)).all(0).any(0)]),
+        owners(target.model, axes),
         "The tails of {} are so heavy that a mean or sd may not exist, and that chains explore "
         "them unreliably whatever the ESS says. Use a prior with lighter tails, or sample the "
         "arcsinh: pb.bijector(jnp.sinh, jnp.arcsinh).",

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -121,7 +122,8 @@ def _stretch(directions: tuple[Array, Array, Array], x: Array) -> Array:
 
     def in_blocks(x: Array) -> Array:
         """A CPU would pay for the padding, and a GPU for the loop."""
-        rows, factors = basis.reshape(-1, _BLOCK, x.shape[-1]), excess.reshape(-1, _BLOCK)
+        rows = jnp.reshape(basis, (-1, _BLOCK, x.shape[-1]))
+        factors = jnp.reshape(excess, (-1, _BLOCK))
 
         def add_block(i: Array, total: Array) -> Array:
             return total + (x @ rows[i].T * factors[i]) @ rows[i]
