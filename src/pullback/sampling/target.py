@@ -86,18 +86,17 @@ class Target:
     def prober(self, coordinates: Coordinates, known: np.ndarray) -> Callable[[np.ndarray], Point]:
         """The density at rows of ``z`` that no chain chose, and that may be very far out.
 
-        A solver could take hours there, so its density is taken as 0 well beyond the ``known`` rows.
+        A solver could take hours there, so its density counts as 0 well beyond the known rows.
         """
-
-        def size(z: np.ndarray) -> np.ndarray:
-            return np.abs(np.asarray(coordinates.metric.forward(None, z)[0]))
+        if self.programs.has_bounded_cost:
+            return lambda z: self.evaluate(coordinates, z).point
+        metric = coordinates.metric
+        limit = _REACH + 1.5 * np.abs(metric.on_host(known)).max(axis=0)
 
         def probe(z: np.ndarray) -> Point:
-            is_far = np.zeros(len(z), bool)
-            if not self.programs.has_bounded_cost:
-                is_far = ~(size(z) < _REACH + 1.5 * size(known).max(axis=0)).all(axis=1)
-            found = self.evaluate(coordinates, np.where(is_far[:, None], known[0], z)).point
-            return Point(z, np.where(is_far, -np.inf, found.log_density), found.gradient)
+            is_near = (np.abs(metric.on_host(z)) < limit).all(axis=1)
+            found = self.evaluate(coordinates, np.where(is_near[:, None], z, known[0])).point
+            return Point(z, np.where(is_near, found.log_density, -np.inf), found.gradient)
 
         return probe
 

@@ -67,7 +67,7 @@ def missed_region(
     def is_short_of_draws(region: mass.Region) -> bool:
         """In the slab around it, across the element in which it is narrowest."""
         own = as_u(region.draws(rng, mass.IMPORTANCE_DRAWS)[0])
-        axis = np.argmin(own.std(axis=0) / drawn_u().std(axis=0))
+        axis = np.ma.argmin(own.std(axis=0) / np.ma.masked_invalid(drawn_u()).std(axis=0))
 
         def is_within(u: np.ndarray) -> np.ndarray:
             return np.abs(u[:, axis] - own[:, axis].mean()) < 3 * own[:, axis].std()
@@ -89,8 +89,9 @@ def missed_region(
         return bool(is_rival and region.is_settled and region.upper_bound(evaluate) > enough)
 
     is_steep = np.abs(landmarks.gradient * cloud.sd[:-1]).max(axis=1) > _STEEP
+    is_densest = landmarks.log_density > cloud.highest[-1]
     weighed: list[mass.Region] = []
-    for i in np.flatnonzero(is_outside(landmarks) | is_steep):
+    for i in np.flatnonzero(is_outside(landmarks) | is_steep | is_densest):
         point = Point(*(x[i] for x in landmarks))
         if any(region.holds(point) for region in weighed):
             continue
@@ -111,7 +112,7 @@ def _kept_u(fit: Fit, target: Target) -> np.ndarray:
     shape = fit.stats["lp"].shape
     rows = np.unravel_index(np.arange(_MAX_DRAWS) * math.prod(shape) // _MAX_DRAWS, shape)
     u = target.call(_unconstrain, {name: fit.draws[name][rows] for name in fit.parameters})
-    return u[np.isfinite(u).all(axis=1)]  # A value may have rounded onto its bound.
+    return np.where(np.isfinite(u), u, np.nan)  # A value may have rounded onto its bound.
 
 
 def _forward(model: Model, coordinates: Coordinates, z: Array) -> Array:

@@ -80,7 +80,7 @@ def _funnel(fit: Fit, cloud: Cloud) -> list[Problem]:
     tally = cloud.tally
     level = np.sum(tally.steep_log_density + tally.steepness * tally.first_log_density)
     weight = tally.steepness.sum()
-    count = weight**2 / tally.steepness_squared.sum()  # Kish's effective number.
+    count = max(weight**2 / tally.steepness_squared.sum(), 1)  # Kish's effective number.
     # Where the log density varies widely anyway, so does its mean at any few points.
     rise = level / weight - cloud.mean[-1]
     noise = cloud.sd[-1] * max(_MILD_RISE, _BEYOND_CHANCE / count**0.5)

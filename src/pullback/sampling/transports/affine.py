@@ -7,6 +7,7 @@ depend on the dimension alone, so a new rank compiles nothing. Methods map the l
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -47,6 +48,10 @@ class Dense(NamedTuple):
     def unwhiten_gradient(self, gradient: Array) -> Array:
         return gradient @ self.inverse_matrix
 
+    def on_host(self, z: np.ndarray) -> np.ndarray:
+        """`forward`, with nothing to compile."""
+        return self.centre + z @ self.matrix.T
+
     def marginal_scales(self, axes: np.ndarray) -> np.ndarray:
         return np.linalg.norm(self.matrix[axes], axis=1)
 
@@ -75,6 +80,9 @@ class LowRank(NamedTuple):
         return (
             self.scale[axes] * np.abs(1 + (self.stretch**2 - 1) @ self.basis[:, axes] ** 2) ** 0.5
         )
+
+    def on_host(self, z: np.ndarray) -> np.ndarray:
+        return self.centre + self.scale * _at_once(self.basis, self.stretch - 1, z)
 
     def _along_basis(self, x: Array, factors: Array) -> Array:
         return _stretch((self.basis, factors - 1, self.rank), x)
@@ -113,12 +121,13 @@ def describe(metric: Affine) -> str:
     )
 
 
+def _at_once(basis: Numbers, excess: Numbers, x: Numbers) -> Numbers:
+    return x + (x @ basis.T * excess) @ basis
+
+
 @jax.custom_vjp
 def _stretch(directions: tuple[Array, Array, Array], x: Array) -> Array:
     basis, excess, rank = directions
-
-    def at_once(x: Array) -> Array:
-        return x + (x @ basis.T * excess) @ basis
 
     def in_blocks(x: Array) -> Array:
         """A CPU would pay for the padding, and a GPU for the loop."""
@@ -130,7 +139,9 @@ def _stretch(directions: tuple[Array, Array, Array], x: Array) -> Array:
 
         return jax.lax.fori_loop(0, (rank + _BLOCK - 1) // _BLOCK, add_block, x)
 
-    return jax.lax.platform_dependent(x, cpu=in_blocks, default=at_once)
+    return jax.lax.platform_dependent(
+        x, cpu=in_blocks, default=functools.partial(_at_once, basis, excess)
+    )
 
 
 # JAX cannot transpose a loop of unknown length, but this map is its own transpose.
