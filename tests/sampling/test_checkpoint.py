@@ -162,11 +162,15 @@ def test_ctrl_c_within_a_chunk_of_warm_up_falls_back_on_the_last_write(path, mon
         return result
 
     monkeypatch.setattr(checkpointing, "_SECONDS_BETWEEN_WRITES", seconds)
+    made = count_transitions(monkeypatch)
     unbroken, call, calls = pb.sample(MODEL, **OPTIONS), Executor.call, itertools.count()
+    whole = sum(made)
     monkeypatch.setattr(Executor, "call", interrupted)
     with pytest.raises(KeyboardInterrupt):
         pb.sample(MODEL, checkpoint=path, **OPTIONS)
+    made.clear()
     assert_same_draws(pb.sample(MODEL, checkpoint=path, **OPTIONS), unbroken)
+    assert sum(made) < whole or seconds > 0
 
 
 def test_a_resume_that_is_stopped_at_once_loses_nothing(path, monkeypatch):
