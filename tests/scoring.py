@@ -19,8 +19,12 @@ class Moments(NamedTuple):
 
 
 def moments(draws: np.ndarray) -> Moments:
-    errors = (_ARVIZ.mcse(draws, method=method, **_AXES) for method in ("mean", "sd"))
-    return Moments(draws.mean(axis=(0, 1)), draws.std(axis=(0, 1), ddof=1), *errors)
+    mean, sd = draws.mean(axis=(0, 1)), draws.std(axis=(0, 1), ddof=1)
+    # ArviZ's own rule for an sd since 1.0. The earlier one is too small for antithetic draws.
+    of_mean, of_variance = (
+        _ARVIZ.mcse(x, method="mean", **_AXES) for x in (draws, (draws - mean) ** 2)
+    )
+    return Moments(mean, sd, of_mean, of_variance / (2 * sd))
 
 
 def error(draws: np.ndarray, reference: Moments) -> float:

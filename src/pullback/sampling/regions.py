@@ -103,10 +103,13 @@ def most_distinct(window: Point, found: Survey, count: int) -> np.ndarray:
         eligible[np.argsort(np.where(found.is_negligible, np.inf, -found.level))[:count]] = True
         eligible &= ~found.is_negligible
     scouts = np.flatnonzero(eligible)
-    steepness = np.log1p(np.abs(window.gradient).max(axis=-1))
+    steepness = np.log1p(
+        np.max(np.abs(window.gradient), -1, where=np.isfinite(window.gradient), initial=0)
+    )
     series = np.dstack([window.position, window.log_density, steepness])[scouts]
     spread = np.sqrt(series.var(axis=1).mean(axis=0))
     means = series.mean(axis=1) / np.where(spread > 0, spread, 1)
+    means = np.column_stack([means, found.is_low[scouts] * (np.ptp(means) + 1)])  # Low ones first.
     order, distance = [int(found.level[scouts].argmax())], np.full(len(scouts), np.inf)
     while len(order) < min(count, len(scouts)):
         distance = np.minimum(distance, np.abs(means - means[order[-1]]).max(axis=1))

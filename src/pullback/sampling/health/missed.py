@@ -90,15 +90,10 @@ def missed_region(
 
     is_steep = np.abs(landmarks.gradient * cloud.sd[:-1]).max(axis=1) > _STEEP
     is_densest = landmarks.log_density > cloud.highest[-1]
-    weighed: list[mass.Region] = []
     for i in np.flatnonzero(is_outside(landmarks) | is_steep | is_densest):
         point = Point(*(x[i] for x in landmarks))
-        if any(region.holds(point) for region in weighed):
-            continue
-        if not (region := mass.Region.around(point, evaluate, target.dtype)):
-            continue
-        weighed += [region] * region.is_settled
-        if is_missed(region, cloud.distance(landmarks)[i]):
+        region = mass.Region.around(point, evaluate, target.dtype)
+        if region and is_missed(region, cloud.distance(landmarks)[i]):
             return [_problem(target, cloud, region, stored.landmarks[i])]
     return []
 
