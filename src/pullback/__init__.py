@@ -24,6 +24,8 @@ from pullback.bijectors import (
     unit_vector,
 )
 from pullback.distributions import (
+    AR1,
+    ICAR,
     LKJ,
     Bernoulli,
     Beta,
@@ -53,6 +55,7 @@ from pullback.distributions import (
     Ordered,
     OrderedLogistic,
     Poisson,
+    RandomWalk,
     StudentT,
     Transformed,
     Truncated,
@@ -115,6 +118,8 @@ _LAZY = {
 }
 
 __all__ = [
+    "AR1",
+    "ICAR",
     "LKJ",
     "Bernoulli",
     "Beta",
@@ -155,6 +160,7 @@ __all__ = [
     "OrderedLogistic",
     "Poisson",
     "Problem",
+    "RandomWalk",
     "Report",
     "SamplingWarning",
     "StudentT",

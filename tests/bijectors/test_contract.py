@@ -19,6 +19,8 @@ from hypothesis.extra.numpy import arrays
 from mpmath import mp
 
 import pullback as pb
+from pullback.base.graphs import as_graph
+from pullback.bijectors.graphs import sum_to_zero_by_component
 
 INF = np.inf
 TRIL = np.array([[2.0, 0, 0], [0.5, -1, 0], [3, 1, 0.1]])
@@ -42,6 +44,19 @@ def helmert(u):
     return [
         mp.fsum(c[i] * v / mp.norm(c) for c, v in zip(columns, u, strict=True)) for i in range(n)
     ]
+
+
+def householder(u):
+    """The reflection of (u, 0) that takes the last axis to minus the constant unit vector."""
+    k = len(u) + 1
+    normal = mp.ones(k, 1) / mp.sqrt(k) + mp.eye(k)[:, k - 1]
+    return list((mp.eye(k) - 2 * square(normal) / mp.norm(normal) ** 2) * mp.matrix([*u, 0]))
+
+
+def householder_by_component(u):
+    """The components are nodes (0, 2), (1, 4, 5) and 3 alone."""
+    a, b = householder([u[0]]), householder([u[1], u[3]])
+    return [a[0], b[0], a[1], u[2], b[1], b[2]]
 
 
 def simplex(u):
@@ -137,6 +152,18 @@ CASES = {
     ),
     "simplex": Case(pb.simplex(4), simplex, stochastic, first(3), tail=30),
     "sum_to_zero": Case(pb.sum_to_zero(4), helmert, lambda x: abs(x.sum()) < 1e-12, first(3)),
+    "sum_to_zero_connected": Case(
+        sum_to_zero_by_component(as_graph([[0, 1], [1, 2], [1, 3]], None, "ICAR")),
+        householder,
+        lambda x: abs(x.sum()) < 1e-12,
+        first(3),
+    ),
+    "sum_to_zero_by_component": Case(
+        sum_to_zero_by_component(as_graph([[0, 2], [1, 4], [4, 5]], 6, "ICAR")),
+        householder_by_component,
+        lambda x: abs(x[[0, 2]].sum()) + abs(x[[1, 4, 5]].sum()) < 1e-12,
+        [0, 1, 3, 4],
+    ),
     "cholesky_corr": Case(
         pb.cholesky_corr(4),
         lambda u: list(corr_factor(u, 4)),
@@ -246,7 +273,9 @@ def test_tails_match_mpmath_with_finite_derivatives(x64, name, dtype):
         exact_x, exact_log_det = exact(case, u)
         assert x.dtype == log_det.dtype == dtype
         # Only where an element is a difference can its error scale with its neighbours.
-        slack = tolerance * np.abs(exact_x).max() * (name in ("sum_to_zero", "affine_matrix"))
+        slack = (
+            tolerance * np.abs(exact_x).max() * name.startswith(("sum_to_zero", "affine_matrix"))
+        )
         np.testing.assert_allclose(x.ravel(), exact_x, rtol=tolerance, atol=slack)
         np.testing.assert_allclose(log_det, exact_log_det, rtol=tolerance, atol=tolerance)
         assert np.isfinite(gradient).all()

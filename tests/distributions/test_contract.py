@@ -102,6 +102,30 @@ CASES = {
         lambda x: [np.log(np.linalg.det(x[0]) / (3 * np.pi**2 / 16)), -INF, -INF],
         [FACTOR @ FACTOR.T, 3 * np.eye(3), 1.9 * np.eye(3) - 0.9],
     ),
+    "RandomWalk": Case(
+        lambda s: pb.RandomWalk(2, s),
+        (2,),
+        stats.multivariate_normal([0, 0], [[4, 4], [4, 8]]).logpdf,
+        PAIRS,
+    ),
+    "RandomWalk_initial": Case(
+        lambda s, s0: pb.RandomWalk(2, s, initial=pb.Normal(1, s0)),
+        (2, 3),
+        stats.multivariate_normal([1, 1], [[9, 9], [9, 13]]).logpdf,
+        PAIRS,
+    ),
+    "AR1": Case(
+        lambda m, s, r: pb.AR1(2, m, r, s),
+        (1, 2, -0.6),
+        stats.multivariate_normal([1, 1], [[6.25, -3.75], [-3.75, 6.25]]).logpdf,
+        PAIRS,
+    ),
+    "ICAR": Case(
+        lambda s: pb.ICAR([[0, 2]], s, n=3),
+        (2,),
+        lambda x: [stats.norm(0, [1, 2]).logpdf(x[0, :2]).sum(), -INF],
+        [[0.3, -1.0, -0.3], [0.3, -1.0, 0.7]],
+    ),
     "Ordered": Case(
         lambda s: pb.Ordered(pb.Normal(1, s), 2),
         (2,),

@@ -31,11 +31,14 @@ from pullback.distributions.positive import (
     LogNormal,
     Weibull,
 )
+from pullback.distributions.structured import AR1, ICAR, RandomWalk
 from pullback.distributions.transformed import Transformed
 from pullback.distributions.truncated import Truncated
 from pullback.distributions.univariate import Univariate
 
 __all__ = [
+    "AR1",
+    "ICAR",
     "LKJ",
     "Bernoulli",
     "Beta",
@@ -65,6 +68,7 @@ __all__ = [
     "Ordered",
     "OrderedLogistic",
     "Poisson",
+    "RandomWalk",
     "StudentT",
     "Transformed",
     "Truncated",
