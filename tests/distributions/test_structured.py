@@ -202,6 +202,7 @@ def test_edges_in_any_spelling_give_one_graph():
         np.concatenate([CONNECTED, CONNECTED[:, ::-1]]),
         CONNECTED[::-1].tolist(),
         CONNECTED.astype(float),
+        CONNECTED.astype(object),
         np.asfortranarray(CONNECTED.astype(np.uint8)),
         jnp.asarray(CONNECTED),
     ]
@@ -235,6 +236,8 @@ def test_a_large_map_with_an_island_in_float32():
     line = 2 - 2 * np.cos(np.pi * np.arange(side) / side)
     expected = np.log(np.add.outer(line, line).ravel()[1:]).sum()
     np.testing.assert_allclose(dist.graph.log_pseudo_determinant, expected, rtol=1e-12)
+    # Equal terms are the worst case for rounding in a sum.
+    assert np.isfinite(log_prob(dist, dist.bijector.forward(jnp.full(side**2, 1.3))))
     draws = dist.sample(jax.random.key(0), 4)
     energies = log_prob(dist, jnp.zeros(dist.shape)) - log_prob(dist, draws)
     assert (abs(energies - side**2 / 2) < 4 * side / np.sqrt(2)).all()

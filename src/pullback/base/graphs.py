@@ -130,6 +130,8 @@ def as_graph(edges: Numbers, n: int | None, owner: str) -> Graph:
         )
     try:
         array = np.asarray(edges)
+        if array.dtype.hasobject:  # As from a frame of pandas' nullable integers.
+            array = np.array(array.tolist())
     except ValueError:
         raise ValueError(
             f"{owner}: edges has rows of unequal length, but must be pairs of nodes. For lists of "

@@ -15,8 +15,14 @@ def component_sums(graph: Graph, x: Array) -> Array:
     """For each node on the last axis, the sum over its component. It broadcasts against ``x``."""
     if len(graph.sizes) == 1:
         return jnp.sum(x, axis=-1, keepdims=True)
+    # A map is mostly one mainland, for which a plain sum is faster and more precise than a scatter.
+    is_mainland = graph.component == graph.sizes.argmax()
+    mainland = jnp.sum(jnp.where(is_mainland, x, 0), axis=-1, keepdims=True)
+    others = np.flatnonzero(~is_mainland)
+    islands = graph.component[others]
     sums = jnp.zeros((*x.shape[:-1], len(graph.sizes)), x.dtype)
-    return sums.at[..., graph.component].add(x)[..., graph.component]
+    sums = sums.at[..., islands].add(x[..., others])
+    return jnp.broadcast_to(mainland, x.shape).at[..., others].set(sums[..., islands])
 
 
 def component_means(graph: Graph, x: Array) -> Array:

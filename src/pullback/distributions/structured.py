@@ -236,7 +236,7 @@ class ICAR(SparseGaussian):
     the last node of each, as `sum_to_zero` is. An isolated node is ``Normal(0, scale)``.
 
     ``precision()`` gives the Laplacian without those last nodes, over ``scale ** 2``. The exact
-    precision of the free coordinates is that plus a term of rank 2 for each component.
+    precision of the free coordinates is that plus a term of rank 2 or less for each component.
 
     Args:
         edges: An ``(m, 2)`` array of nodes, counted from 0. An edge counts once, however often and
@@ -291,7 +291,7 @@ class ICAR(SparseGaussian):
     def _sample(self, key: Array, shape: Shape) -> Array:
         """Back-substitution in the sparse factor, one entry at a time, and then centring."""
 
-        def substitute(y: Array, entry: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        def substitute(y: Array, entry: tuple[Numbers, ...]) -> tuple[Array, None]:
             row, col, value = entry
             return y.at[col].set(y[col] - value * y[row]), None
 
