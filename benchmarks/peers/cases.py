@@ -6,10 +6,14 @@ from benchmarks.held_out import HELD_OUT
 from benchmarks.models import MODELS
 from benchmarks.posteriordb import load_data
 from benchmarks.simulated import SIMULATED
+from benchmarks.slow import data as slow_data
+from benchmarks.slow.models import SLOW, VARIANTS
 
 _GENERATED = HELD_OUT | SIMULATED
-BUILDERS = MODELS | {name: build for name, (_, build) in _GENERATED.items()}
+BUILDERS = MODELS | SLOW | VARIANTS | {name: build for name, (_, build) in _GENERATED.items()}
 
 
 def data_of(posteriordb: Path, name: str) -> dict:
-    return _GENERATED[name][0]() if name in _GENERATED else load_data(posteriordb, name)
+    if name in _GENERATED:
+        return _GENERATED[name][0]()
+    return (load_data if name in MODELS else slow_data.load)(posteriordb, name)
