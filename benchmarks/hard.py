@@ -66,7 +66,7 @@ def with_many_chains(folder: Path) -> str:
 
 
 def main() -> None:
-    names = [*SOLVABLE, *REFERENCES, *DEFEATING]
+    names = [*SOLVABLE, *(name for name in REFERENCES if name in MODELS), *DEFEATING]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("posteriordb", type=Path, help="a checkout of stan-dev/posteriordb")
     parser.add_argument("--targets", nargs="*", choices=names, default=names)

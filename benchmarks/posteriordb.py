@@ -16,6 +16,7 @@ REFERENCES = {
     "gp_pois_regr": "gp_pois_regr-gp_pois_regr",
     "low_dim_gauss_mix": "low_dim_gauss_mix-low_dim_gauss_mix",
     "hmm_example": "hmm_example-hmm_example",
+    "lotka_volterra": "hudson_lynx_hare-lotka_volterra",
 }
 
 

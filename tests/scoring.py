@@ -1,5 +1,6 @@
 """One rule for judging draws, whichever sampler made them. Draws are (chain, draw, ...)."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import arviz_stats.base
@@ -9,6 +10,7 @@ _ARVIZ = arviz_stats.base.array_stats
 _AXES = {"chain_axis": 0, "draw_axis": 1}
 MOST_STANDARD_ERRORS = 4.5
 MOST_R_HAT = 1.05
+TAIL = 0.02
 
 
 class Moments(NamedTuple):
@@ -58,3 +60,23 @@ def least_ess(draws: dict) -> float:
 
 def worst_r_hat(draws: dict) -> float:
     return max(float(np.max(_ARVIZ.rhat(x, **_AXES))) for x in draws.values())
+
+
+class Tails(NamedTuple):
+    """The shares of draws below the exact 2% point and above the exact 98% point."""
+
+    shares: np.ndarray
+    errors: np.ndarray  # Standard errors between runs; zero for a single run.
+
+    @property
+    def right(self) -> bool:
+        """Whether both shares are right to a fifth, or to three standard errors."""
+        return bool(np.all(abs(self.shares - TAIL) <= np.maximum(TAIL / 5, 3 * self.errors)))
+
+
+def tails(runs: Sequence[np.ndarray], quantiles: Sequence[float]) -> Tails:
+    """Pool one scalar's draws from several seeds. Means hide a missing neck, and this does not."""
+    low, high = quantiles
+    shares = np.array([[np.mean(draws < low), np.mean(draws > high)] for draws in runs])
+    errors = shares.std(axis=0, ddof=1) / np.sqrt(len(runs)) if len(runs) > 1 else np.zeros(2)
+    return Tails(shares.mean(axis=0), errors)

@@ -1,6 +1,6 @@
 """Run pullback and its peers side by side, and rewrite the tables and the plot.
 
-python -m benchmarks.peers path/to/posteriordb [--device gpu]
+python -m benchmarks.peers path/to/posteriordb [--device gpu | --suite slow]
 
 Nothing else should run meanwhile. What the results file already holds is not run again.
 """
@@ -16,7 +16,6 @@ import jax
 
 from benchmarks.peers import document, machine
 from benchmarks.peers.benchmark import Benchmark
-from benchmarks.peers.cases import BUILDERS
 from benchmarks.peers.measure import Limits
 from benchmarks.peers.process import ROOT
 from benchmarks.peers.results import Results
@@ -30,10 +29,10 @@ def parse() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("posteriordb", type=Path, help="a checkout of stan-dev/posteriordb")
-    add("--device", choices=SUITES, default="cpu")
-    add("--models", nargs="+", choices=BUILDERS, default=list(BUILDERS))
-    add("--samplers", nargs="+", help="by default, all of the device's")
-    add("--seeds", type=int, default=5, help="warm runs after the cold one")
+    add("--suite", "--device", choices=SUITES, default="cpu", help="slow runs on the CPU")
+    add("--models", nargs="+", help="by default, all of the suite's")
+    add("--samplers", nargs="+", help="by default, all of the suite's")
+    add("--seeds", type=int, help="warm runs: by default 5, or 1 in the slow suite")
     add("--chains", type=int, nargs="+", help="by default 4, or 1024 and 4096 on a GPU")
     add("--cap", type=float, default=120, help="seconds after which a run is stopped")
     add(
@@ -44,13 +43,24 @@ def parse() -> argparse.Namespace:
     add("--out", type=Path, default=ROOT / "docs/performance.md", help="the plot goes beside it")
     add("--again", action="store_true", help="replace the results of the chosen pairs")
     add("--render-only", action="store_true", help="run nothing")
+    add(
+        "--compile-only", action="store_true", help="fill the slow suite's caches, and time nothing"
+    )
     add("--rehearse", action="store_true", help="run the GPU's code on the CPU, and only print")
     args = parser.parse_args()
-    suite = SUITES[args.device]
+    suite = SUITES[args.suite]
     args.samplers, args.chains = args.samplers or list(suite.samplers), args.chains or suite.chains
+    args.models = args.models or suite.models
+    args.seeds = suite.seeds if args.seeds is None else args.seeds
+    if not set(args.models) <= set(suite.models):
+        parser.error(f"--models must be among {', '.join(suite.models)}")
+    if args.compile_only and not suite.warm_only:
+        parser.error("--compile-only goes with --suite slow")
+    if suite.warm_only and args.seeds < 1:
+        parser.error("--suite slow has only warm runs, so --seeds must be at least 1")
     if not set(args.samplers) <= set(suite.samplers):
         parser.error(f"--samplers must be among {', '.join(suite.samplers)}")
-    if args.rehearse and args.device != "gpu":
+    if args.rehearse and args.suite != "gpu":
         parser.error("--rehearse goes with --device gpu")
     if min(args.chains) < 2 or args.seeds < 0:
         parser.error("--chains must be at least 2, and --seeds at least 0")
@@ -72,7 +82,7 @@ def run(args: argparse.Namespace, results: Results, setting: str) -> bool:
     benchmark = Benchmark(
         posteriordb=args.posteriordb,
         results=results,
-        suite=SUITES[args.device],
+        suite=SUITES[args.suite],
         setting=setting,
         hardware=hardware,
         seeds=args.seeds,
@@ -80,12 +90,12 @@ def run(args: argparse.Namespace, results: Results, setting: str) -> bool:
         again=args.again,
         deadline=time.monotonic() + 60 * args.minutes,
     )
-    sound = True
+    sound, step = True, benchmark.compile if args.compile_only else benchmark.run
     try:
         for chains in args.chains:
             for model in args.models:
                 try:
-                    benchmark.run(model, chains, args.samplers)
+                    step(model, chains, args.samplers)
                 except Exception:  # One model must not cost an unattended run all the others.
                     traceback.print_exc()
                     sound = False
@@ -101,10 +111,12 @@ def main() -> None:
     jax.config.update("jax_enable_x64", True)
     # Workers have process groups of their own, so only an orderly exit ends them.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    results, setting = Results(args.results), "rehearsal" if args.rehearse else args.device
+    results, setting = Results(args.results), "rehearsal" if args.rehearse else args.suite
     sound = args.render_only or run(args, results, setting)
+    if args.compile_only:
+        sys.exit(0 if sound else 1)
     counts = sorted({key.chains for key in results.pairs if key.setting == setting})
-    reports = [Report(results, SUITES[args.device], setting, chains) for chains in counts]
+    reports = [Report(results, SUITES[args.suite], setting, chains) for chains in counts]
     if not reports:
         sys.exit(f"{args.results} has no {setting} results.")
     if args.rehearse:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.peers import judging, process
-from benchmarks.peers.cases import BUILDERS, data_of
-from benchmarks.peers.measure import Limits, Task, load_draws, measure
+from benchmarks.peers.cases import BUILDERS, data_of, forms_of
+from benchmarks.peers.measure import Limits, Task, load_draws, measure, prepared
 from benchmarks.peers.results import Key, Results
 from benchmarks.peers.suites import CPU, LONG_RUN, US, Sampler, Suite
 from benchmarks.peers.worker import Job
-from benchmarks.posteriordb import load_reference
+from benchmarks.slow.references import Reference, reference_of
 
 _LONG_DRAWS = 4000
 _LONG_SEED = 1000  # Not that of a run that it will judge.
@@ -34,22 +34,47 @@ class Benchmark:
 
     def run(self, name: str, chains: int, samplers: list[str]) -> None:
         data = data_of(self.posteriordb, name)
-        model, published = BUILDERS[name](data), load_reference(self.posteriordb, name)
+        published = reference_of(self.posteriordb, name, data)
+        tasks = self._tasks(name, data, chains, published)
+        for key, task in tasks.items():
+            if key.sampler in samplers and (self.again or not self._has(key)):
+                self._measure(key, task)
+        peer_task = next(task for key, task in tasks.items() if key.sampler != US)
+        self._judge([key for key in tasks if key in self.results.pairs], peer_task, published)
+
+    def compile(self, name: str, chains: int, samplers: list[str]) -> None:
+        """Fill the peers' caches. Nothing is timed, so the machine need not be idle."""
+        data = data_of(self.posteriordb, name)
+        published = reference_of(self.posteriordb, name, data)
+        for key, task in self._tasks(name, data, chains, published).items():
+            if key.sampler in samplers and task.sampler.compiles_ahead:
+                start = time.monotonic()
+                with prepared(self.results, key, task):
+                    seconds = time.monotonic() - start
+                    print(f"{name}, {key.sampler}: ready after {seconds:.0f} s.", flush=True)
+
+    def _tasks(
+        self, name: str, data: dict, chains: int, published: Reference | None
+    ) -> dict[Key, Task]:
+        model, suite = BUILDERS[name](data), self.suite
         parameters = list(model.definition.params)
-        job = Job(
-            name, list(dict.fromkeys([*parameters, *(published or ())])), chains, self.suite.draws
-        )
-        # Peers start from the design matrices and indices that our model has made.
-        task = Task(
-            None, job, model.data, parameters, range(self.seeds + 1), self.suite.many_chains
-        )
-        for label in samplers:
-            key = Key(self.setting, chains, name, label)
-            if self.again or not self.results.has(key):
-                ours = {"data": data} if label == US else {}
-                self._measure(key, task._replace(sampler=self.suite.samplers[label], **ours))
-        keys = [Key(self.setting, chains, name, label) for label in self.suite.samplers]
-        self._judge([key for key in keys if key in self.results.pairs], task, published)
+        names = list(dict.fromkeys([*parameters, *(published.expected if published else ())]))
+        job = Job(name, names, chains, suite.draws, forms_of(name), suite.warm_only)
+        return {
+            Key(self.setting, chains, name, label): Task(
+                sampler,
+                job,
+                # Peers start from the design matrices and indices that our model has made.
+                data if label == US else model.data or {},
+                parameters,
+                range(self.seeds + 1),
+                suite.many_chains,
+            )
+            for label, sampler in suite.samplers.items()
+        }
+
+    def _has(self, key: Key) -> bool:
+        return self.results.has(key, self.limits.cap)
 
     def _measure(self, key: Key, task: Task) -> None:
         if time.monotonic() > self.deadline:
@@ -81,7 +106,7 @@ class Benchmark:
             self._versions[sampler.module] = found
         return self._versions[sampler.module]
 
-    def _judge(self, keys: list[Key], task: Task, published: dict | None) -> None:
+    def _judge(self, keys: list[Key], task: Task, published: Reference | None) -> None:
         waiting = [
             (key, seed)
             for key in keys
@@ -93,11 +118,13 @@ class Benchmark:
         source = None if published else self._long_run(task) or self._best_peer_run(keys)
         if not published and not source:
             return  # The draws stay, in case a later run brings a reference.
-        reference = published or load_draws(self.results.draws_file(*source))
+        reference = (
+            published.expected if published else load_draws(self.results.draws_file(*source))
+        )
         verdict = functools.partial(
             self.results.add,
             event="verdict",
-            reference=source[0].sampler if source else "posteriordb",
+            reference=source[0].sampler if source else published.source,
         )
         for key, seed in waiting:
             if (key, seed) == source:
@@ -109,13 +136,15 @@ class Benchmark:
             path.unlink()
 
     def _long_run(self, task: Task) -> tuple[Key, int] | None:
+        if self.suite.warm_only:  # Its models are too slow for one.
+            return None
         key = Key("cpu", CPU.chains[0], task.job.model, LONG_RUN)
         usual = self.results.pairs.get(key._replace(sampler="numpyro"))
         too_slow = usual and (
             usual.outcome == "timed out"
             or any(run["seconds"] * _LONG_COST > self.limits.cap for run in usual.runs.values())
         )
-        if not too_slow and not self.results.has(key):
+        if not too_slow and not self._has(key):
             job = task.job._replace(chains=key.chains, draws=_LONG_DRAWS)
             sampler = CPU.samplers["numpyro"]
             self._measure(

@@ -15,6 +15,8 @@ class Standing(NamedTuple):
 
     figures: dict[str, float]  # Empty unless a run was right.
     status: str
+    # The most ESS/s that a run stopped at the cap could have had, with every draw independent.
+    ceiling: float | None = None
 
 
 class Ratio(NamedTuple):
@@ -22,15 +24,19 @@ class Ratio(NamedTuple):
 
     peer: str | None
     value: float | None  # None with no peer to compare with; 0 if we had no right run.
+    is_bound: bool = False  # Whether the peer hit the cap, so that the ratio is at least this.
 
 
-def standing(pair: Pair | None) -> Standing:
+def standing(pair: Pair | None, draws: int | None = None) -> Standing:
+    """``draws``, over all chains, is given where the cap is on sampling alone."""
     if pair is None or not (pair.outcome or pair.runs):
         return Standing({}, NOT_RUN)
     runs = list(pair.runs.values())
     if not runs:
-        timed_out = pair.outcome == "timed out"
-        return Standing({}, f"over {pair.about['cap']:g} s" if timed_out else pair.outcome)
+        if pair.outcome != "timed out":
+            return Standing({}, pair.outcome)
+        cap = pair.about["cap"]
+        return Standing({}, f"over {cap:g} s", draws and draws / cap)
     right = [run for run in runs if judging.is_right(run)]
     if not right:
         return Standing({}, "wrong")
@@ -38,7 +44,7 @@ def standing(pair: Pair | None) -> Standing:
     figures = {
         "rate": median(run["ess"] / run["seconds"] for run in warm),
         "cost": median(run["gradients"] / run["ess"] for run in warm),
-        "cold": runs[0]["cold"],
+        "cold": runs[0].get("cold"),
     }
     return Standing(figures, "right")
 
@@ -48,9 +54,19 @@ def ratio(standings: dict[str, Standing], name: str, measure: Measure) -> Ratio:
     scores = {who: each.figures[name] ** sign for who, each in standings.items() if each.figures}
     ours = scores.pop(US, 0.0)
     peer = max(scores, key=scores.get, default=None)
-    if peer is None or standings[US].status in (NOT_RUN, "absent"):
+    if standings[US].status in (NOT_RUN, "absent"):
         return Ratio(peer, None)
-    return Ratio(peer, ours / scores[peer])
+    return least_ratio(standings) if peer is None else Ratio(peer, ours / scores[peer])
+
+
+def least_ratio(standings: dict[str, Standing]) -> Ratio:
+    """Of ESS/s, if each peer that hit the cap had been about to finish with independent draws."""
+    peers = {who: each for who, each in standings.items() if who != US}
+    if not any(each.ceiling for each in peers.values()):
+        return Ratio(None, None)
+    rates = {who: each.ceiling or each.figures.get("rate", 0.0) for who, each in peers.items()}
+    peer, ours = max(rates, key=rates.get), standings[US].figures.get("rate", 0.0)
+    return Ratio(peer, ours / rates[peer], is_bound=bool(ours and peers[peer].ceiling))
 
 
 def overall(ratios: dict[str, Ratio]) -> tuple[float, str] | None:

@@ -37,19 +37,27 @@ def _spread_ess(x: np.ndarray) -> float:
 
 
 def accuracy(draws: dict, reference: dict) -> dict[str, float]:
-    """The worst miss in standard errors, and the most that is allowed."""
-    ours, theirs, elements = {}, {}, 0
-    for name, expected in reference.items():
-        found, expected = _flat(draws[name]), _flat(expected)
-        worst = screen.far_from(found, expected)
-        ours[name], theirs[name] = found[..., worst], expected[..., worst]
-        elements += expected.shape[-1]
+    """The worst miss in standard errors, and the most that is allowed.
+
+    Each entry of ``reference`` is draws or `scoring.Moments`.
+    """
+    found = {name: _flat(draws[name]) for name in reference}
+    elements = sum(x.shape[-1] for x in found.values())
     # Each element has a mean and an sd, and each can miss on two sides.
     by_chance = float(stats.t.isf(_FALSE_ALARMS / (4 * elements), _DEGREES_OF_FREEDOM))
     return {
-        "error": scoring.error_against_draws(ours, theirs),
+        "error": float(np.max([_error(x, reference[name]) for name, x in found.items()])),
         "limit": max(scoring.MOST_STANDARD_ERRORS, by_chance),
     }
+
+
+def _error(x: np.ndarray, expected: np.ndarray | scoring.Moments) -> float:
+    if isinstance(expected, scoring.Moments):
+        parts = [np.ravel(part) for part in np.broadcast_arrays(*expected)]
+        worst = screen.far_from_moments(x, *parts[:2])
+        return scoring.error(x[..., worst], scoring.Moments(*(part[worst] for part in parts)))
+    worst = screen.far_from(x, _flat(expected))
+    return scoring.error_against_draws({"x": x[..., worst]}, {"x": _flat(expected)[..., worst]})
 
 
 def is_mixed(run: dict) -> bool:

@@ -1,7 +1,11 @@
-"""Running one sampler on one model: a cold run, and then warm ones in the same process."""
+"""Running one sampler on one model: a cold run, and then warm ones in the same process.
 
+In a warm-only suite a peer compiles before it is timed, and so needs no cold run.
+"""
+
+import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +17,9 @@ from benchmarks.peers.suites import Sampler
 from benchmarks.peers.worker import Job
 
 _SECONDS_TO_SAVE = 300
+# Beyond the cap, in a warm-only suite: before the first run, and during a cold one.
+_SECONDS_TO_PREPARE = 300
+_SECONDS_TO_COMPILE = 30
 
 
 class Limits(NamedTuple):
@@ -25,7 +32,7 @@ class Task(NamedTuple):
     job: Job
     data: dict
     parameters: list[str]  # Those of `job.names` that ESS and R-hat are taken over.
-    seeds: Sequence[int]  # The first is the cold run's.
+    seeds: Sequence[int]  # The first is the cold run's, if there is one.
     many_chains: bool
 
 
@@ -34,12 +41,24 @@ def load_draws(path: Path, names: Sequence[str] | None = None) -> dict[str, np.n
         return {name: saved[name] for name in names or saved}
 
 
+@contextlib.contextmanager
+def prepared(results: Results, key: Key, task: Task) -> Iterator[process.Worker]:
+    log, payload = results.file(*key, suffix=".log"), (task.job, task.data, task.sampler.options)
+    cache = results.file("compiled", suffix="") if task.job.warm_only else None
+    with process.start(task.sampler.module, key.setting == "gpu", log, payload, cache) as worker:
+        if task.job.warm_only:
+            try:
+                worker.receive(_SECONDS_TO_PREPARE)
+            except TimeoutError:  # This says nothing of how fast it samples.
+                raise process.WorkerError(f"not ready in {_SECONDS_TO_PREPARE} s") from None
+        yield worker
+
+
 def measure(results: Results, key: Key, task: Task, limits: Limits, about: dict) -> None:
     results.add(key, "start", **about, **limits._asdict())
-    log, payload = results.file(*key, suffix=".log"), (task.job, task.data, task.sampler.options)
     outcome, message = "finished", ""
     try:
-        with process.start(task.sampler.module, key.setting == "gpu", log, payload) as worker:
+        with prepared(results, key, task) as worker:
             _run_seeds(worker, results, key, task, limits)
     except TimeoutError:
         outcome = "timed out"
@@ -49,11 +68,11 @@ def measure(results: Results, key: Key, task: Task, limits: Limits, about: dict)
 
 
 def _run_seeds(worker: process.Worker, results: Results, key: Key, task: Task, limits: Limits):
-    spent = 0.0
-    for seed in task.seeds:
+    spent, warm_only = 0.0, task.job.warm_only
+    for seed in task.seeds[1:] if warm_only and task.sampler.compiles_ahead else task.seeds:
         path, cold = results.draws_file(key, seed), seed == task.seeds[0]
         worker.send(seed, str(path))
-        run = worker.receive(limits.cap)
+        run = worker.receive(limits.cap + (_SECONDS_TO_COMPILE if cold and warm_only else 0))
         if cold:
             run["cold"] = time.perf_counter() - worker.started
             run["seconds"] -= run["compiling"]

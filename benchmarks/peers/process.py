@@ -39,8 +39,13 @@ class Worker:
 
 
 @contextlib.contextmanager
-def start(module: str, on_gpu: bool, log: Path, task: tuple | None = None) -> Iterator[Worker]:
-    """A worker for ``task``. Without one, it replies with the library's versions."""
+def start(
+    module: str, on_gpu: bool, log: Path, task: tuple | None = None, cache: Path | None = None
+) -> Iterator[Worker]:
+    """A worker for ``task``. Without one, it replies with the library's versions.
+
+    Compiled code is kept in ``cache``, or with none is thrown away.
+    """
     log.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, log.open("wb") as errors:
         command = [sys.executable, "-m", "benchmarks.peers.worker", module]
@@ -56,7 +61,7 @@ def start(module: str, on_gpu: bool, log: Path, task: tuple | None = None) -> It
             stdout=subprocess.PIPE,
             stderr=errors,
             cwd=ROOT,
-            env=_environment(scratch, on_gpu),
+            env=_environment(scratch, on_gpu, cache),
             start_new_session=True,
         ) as process:
             try:
@@ -66,17 +71,23 @@ def start(module: str, on_gpu: bool, log: Path, task: tuple | None = None) -> It
                     os.killpg(process.pid, signal.SIGKILL)
 
 
-def _environment(scratch: str, on_gpu: bool) -> dict[str, str]:
+def _environment(scratch: str, on_gpu: bool, cache: Path | None) -> dict[str, str]:
     environment = os.environ | {
         "TMPDIR": scratch,
-        "PYTENSOR_FLAGS": f"base_compiledir={scratch}/pytensor",
-        "NUMBA_CACHE_DIR": f"{scratch}/numba",
+        "PYTENSOR_FLAGS": f"base_compiledir={cache or scratch}/pytensor",
+        "NUMBA_CACHE_DIR": f"{cache or scratch}/numba",
         "JAX_ENABLE_COMPILATION_CACHE": "false",
         "CUDA_CACHE_DISABLE": "1",
         "CCACHE_DISABLE": "1",
         "JAX_ENABLE_X64": "true",
         "JAX_PLATFORMS": "cpu",
     }
+    if cache:
+        environment |= {
+            "JAX_ENABLE_COMPILATION_CACHE": "true",
+            "JAX_COMPILATION_CACHE_DIR": f"{cache}/jax",
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        }
     # An installed library comes with its bytecode.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     if on_gpu:

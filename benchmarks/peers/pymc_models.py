@@ -7,11 +7,11 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import Ordered
 
 
-def _non_centred(name, loc, scale, size):
+def non_centred(name, loc, scale, size):
     return pm.Deterministic(name, loc + scale * pm.Normal(f"{name}_z", shape=size))
 
 
-def _recurrence(first, rate, shocks):
+def recurrence(first, rate, shocks):
     """``first``, then ``rate`` times the last value plus each shock."""
     rest = pytensor.scan(
         lambda shock, last, rate: rate * last + shock,
@@ -24,7 +24,7 @@ def _recurrence(first, rate, shocks):
 
 
 def eight_schools(J, y, sigma):
-    theta = _non_centred("theta", pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5), J)
+    theta = non_centred("theta", pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5), J)
     pm.Normal("y", theta, sigma, observed=y)
 
 
@@ -50,7 +50,7 @@ def garch(y, sigma1, **_):
     beta1 = pm.Deterministic("beta1", (1 - alpha1) * pm.Uniform("share"))
     pm.Potential("jacobian", pt.log1p(-alpha1))
     first = pt.constant(sigma1**2, dtype="float64")
-    variances = _recurrence(first, beta1, alpha0 + alpha1 * (y[:-1] - mu) ** 2)
+    variances = recurrence(first, beta1, alpha0 + alpha1 * (y[:-1] - mu) ** 2)
     pm.Normal("y", mu, pt.sqrt(variances), observed=y)
 
 
@@ -89,7 +89,7 @@ def hmm_example(y, **_):
 
 
 def radon_all(J, county, log_uppm, floor, log_radon):
-    alpha = _non_centred("alpha", pm.Normal("mu_alpha", 0, 10), pm.HalfNormal("sigma_alpha"), J)
+    alpha = non_centred("alpha", pm.Normal("mu_alpha", 0, 10), pm.HalfNormal("sigma_alpha"), J)
     beta = pm.Normal("beta", 0, 10, shape=2)
     mean = alpha[county] + beta[0] * log_uppm + beta[1] * floor
     pm.Normal("log_radon", mean, pm.HalfNormal("sigma_y"), observed=log_radon)
@@ -98,8 +98,8 @@ def radon_all(J, county, log_uppm, floor, log_radon):
 def irt_2pl(y, **_):
     items, people = y.shape
     sd = {name: pm.HalfCauchy(f"sigma_{name}", 2) for name in ("theta", "a", "b")}
-    theta = _non_centred("theta", 0, sd["theta"], people)
-    a = pm.Deterministic("a", pt.exp(_non_centred("log_a", 0, sd["a"], items)))
+    theta = non_centred("theta", 0, sd["theta"], people)
+    a = pm.Deterministic("a", pt.exp(non_centred("log_a", 0, sd["a"], items)))
     b = pm.Normal("b", pm.Normal("mu_b", 0, 5), sd["b"], shape=items)
     pm.Bernoulli("y", logit_p=a[:, None] * (theta - b[:, None]), observed=y)
 
@@ -111,7 +111,7 @@ def logistic(X, y):
 def volatility(y):
     mu, phi = pm.Normal("mu", 0, 5), pm.Uniform("phi", -1, 1)
     shocks = pm.HalfNormal("sigma") * pm.Normal("z", shape=len(y))
-    h = pm.Deterministic("h", mu + _recurrence(shocks[0] / pt.sqrt(1 - phi**2), phi, shocks[1:]))
+    h = pm.Deterministic("h", mu + recurrence(shocks[0] / pt.sqrt(1 - phi**2), phi, shocks[1:]))
     pm.Potential("y", -0.5 * (h + y**2 * pt.exp(-h)))
 
 
@@ -133,7 +133,7 @@ def growth(time, y):
 
 
 def claims(J, X, region, log_exposure, y):
-    effect = _non_centred("effect", 0, pm.HalfNormal("tau"), J)
+    effect = non_centred("effect", 0, pm.HalfNormal("tau"), J)
     linear = pm.Normal("alpha", 0, 5) + pt.dot(X, pm.Normal("beta", shape=X.shape[1]))
     mean = pt.exp(log_exposure + linear + effect[region])
     pm.NegativeBinomial("y", mu=mean, alpha=pm.Gamma("phi", 2, 0.1), observed=y)

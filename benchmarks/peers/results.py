@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Key(NamedTuple):
-    setting: str  # "cpu", "gpu", or "rehearsal" for the GPU's code on a CPU.
+    setting: str  # "cpu", "slow", "gpu", or "rehearsal" for the GPU's code on a CPU.
     chains: int
     model: str
     sampler: str
@@ -49,9 +49,12 @@ class Results:
         else:
             self.pairs[key].runs.setdefault(line["seed"], {}).update(line)
 
-    def has(self, key: Key) -> bool:
-        """Whether there is no need to run the pair again."""
-        return key in self.pairs and self.pairs[key].outcome in ("finished", "timed out")
+    def has(self, key: Key, cap: float) -> bool:
+        """Whether there is no need to run the pair again. A higher cap is a new chance."""
+        pair = self.pairs.get(key)
+        if pair and pair.outcome == "timed out":
+            return pair.about["cap"] >= cap
+        return bool(pair) and pair.outcome == "finished"
 
     def file(self, *parts: object, suffix: str) -> Path:
         return self._folder / ("-".join(map(str, parts)).replace(" ", "_") + suffix)

@@ -22,6 +22,16 @@ def far_from(x: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return _worst(_misses, x, reference)
 
 
+def far_from_moments(x: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    """As `far_from`, for a reference whose own error is small."""
+
+    def misses(x: np.ndarray, expected: np.ndarray) -> np.ndarray:
+        ours, variance = _batch_moments(x)
+        return abs(ours - expected) / np.sqrt(variance)
+
+    return _worst(misses, x, np.stack([mean, sd**2]))
+
+
 def blocks(x: np.ndarray) -> list[slice]:
     width = max(1, _BLOCK // (x.shape[0] * x.shape[1]))
     return [slice(start, start + width) for start in range(0, x.shape[-1], width)]

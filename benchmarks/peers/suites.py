@@ -2,6 +2,12 @@
 
 from typing import NamedTuple
 
+from benchmarks.held_out import HELD_OUT
+from benchmarks.models import MODELS
+from benchmarks.simulated import SIMULATED
+from benchmarks.slow import models as slow
+from benchmarks.slow.held_out.models import SLOW_HELD_OUT
+
 US = "pullback"
 LONG_RUN = "long NumPyro run"
 
@@ -9,6 +15,11 @@ LONG_RUN = "long NumPyro run"
 class Sampler(NamedTuple):
     module: str
     options: dict
+
+    @property
+    def compiles_ahead(self) -> bool:
+        """Whether its first run in a warm-only suite is already warm."""
+        return self.module != "with_pullback"
 
 
 class Measure(NamedTuple):
@@ -26,6 +37,16 @@ class Suite(NamedTuple):
     many_chains: bool
     marker: str  # Names its part of the document.
     plot_suffix: str
+    title: str = "The thirteen models"
+    tuned: tuple[str, ...] = (*MODELS, *SIMULATED)
+    held_out: tuple[str, ...] = tuple(HELD_OUT)
+    seeds: int = 5
+    # No cold times: compiled code is kept on disk, and the cap is on sampling alone.
+    warm_only: bool = False
+
+    @property
+    def models(self) -> list[str]:
+        return [*self.tuned, *self.held_out]
 
 
 CPU = Suite(
@@ -63,4 +84,19 @@ GPU = Suite(
     plot_suffix="-gpu",
 )
 
-SUITES = {"cpu": CPU, "gpu": GPU}
+SLOW = Suite(
+    samplers={label: sampler for label, sampler in CPU.samplers.items() if label != "cmdstan"},
+    measures={"rate": Measure("Warm ESS/s", True, 5, 1.5)},
+    chains=(4,),
+    draws=1000,
+    many_chains=False,
+    marker="peers-slow",
+    plot_suffix="-slow",
+    title="The twelve slow posteriors",
+    tuned=tuple(slow.SLOW),
+    held_out=tuple(SLOW_HELD_OUT),
+    seeds=1,
+    warm_only=True,
+)
+
+SUITES = {"cpu": CPU, "gpu": GPU, "slow": SLOW}

@@ -1,37 +1,39 @@
 """The Markdown for one suite at one number of chains."""
 
-from benchmarks.held_out import HELD_OUT
 from benchmarks.peers import judging
-from benchmarks.peers.cases import BUILDERS
-from benchmarks.peers.comparison import NOT_RUN, Ratio, overall, ratio, show, standing
+from benchmarks.peers.comparison import NOT_RUN, Ratio, least_ratio, overall, ratio, show, standing
 from benchmarks.peers.results import Key, Pair, Results
 from benchmarks.peers.suites import LONG_RUN, US, Suite
 
-GROUPS = {
-    "The thirteen models": [name for name in BUILDERS if name not in HELD_OUT],
-    "Held-out models, not used in tuning": list(HELD_OUT),
-}
 _ABOUT = """\
 {size} in float64, on {hardware}.
 Versions: {versions}.
 
+"""
+_METHOD = """\
 Each ratio is against the best peer for that model and measure, and above 1x it is in pullback's
 favour. Warm figures are medians over the right runs, and a cold figure is from one run. A run is
 stopped at {cap} s. No further seed starts once a sampler has had {budget} s on a model. If its cold
 run samples for longer than that, or is its only right run, the time of that sampling, without
 compilation, gives the warm figure."""
+_WARM_METHOD = """\
+Each ratio is against the best peer that gave a right run, and above 1x it is in pullback's favour.
+Figures are medians over the right runs, without compilation. A run is stopped at {cap} s, and is
+then credited with an ESS of every draw, which bounds the ratio from below. Where no peer gave a
+right run, that bound is the ratio. The last column gives it wherever a peer was stopped."""
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
-def _times(value: float) -> str:
-    return f"{show(value)}x" if value else "0 (no right run)"
+def _times(value: float, is_bound: bool = False) -> str:
+    return f"{'at least ' * is_bound}{show(value)}x" if value else "0 (no right run)"
 
 
-def _against(value: float, target: float) -> str:
-    return f"{target:g}x: " + ("met" if value >= target else "**missed**")
+def _against(value: float, target: float, is_bound: bool) -> str:
+    short = "**not shown**" if is_bound else "**missed**"
+    return f"{target:g}x: " + ("met" if value >= target else short)
 
 
 class Report:
@@ -41,10 +43,11 @@ class Report:
             model: {
                 who: results.pairs.get(Key(setting, chains, model, who)) for who in suite.samplers
             }
-            for model in BUILDERS
+            for model in suite.models
         }
+        draws = chains * suite.draws if suite.warm_only else None
         self.standings = {
-            model: {who: standing(pair) for who, pair in row.items()}
+            model: {who: standing(pair, draws) for who, pair in row.items()}
             for model, row in self.pairs.items()
         }
 
@@ -54,7 +57,11 @@ class Report:
 
     def markdown(self) -> str:
         parts = [self._about()]
-        for title, models in GROUPS.items():
+        groups = {
+            self.suite.title: self.suite.tuned,
+            "Held-out models, not used in tuning": self.suite.held_out,
+        }
+        for title, models in groups.items():
             parts += [
                 f"### {title}",
                 self._targets(models),
@@ -73,7 +80,7 @@ class Report:
             )
 
         versions = dict.fromkeys(" ".join(x) for about in abouts for x in about["versions"].items())
-        return _ABOUT.format(
+        return (_ABOUT + (_WARM_METHOD if self.suite.warm_only else _METHOD)).format(
             size=f"{self.chains:,} chains x {self.suite.draws:,} draws",
             versions=", ".join(versions),
             **{name: every(name) for name in ("hardware", "cap", "budget")},
@@ -87,9 +94,14 @@ class Report:
             cells = ["none"] * 4
             if found := overall(ratios):
                 mean, worst = found
-                least = ratios[worst].value
-                cells = [_times(mean), _against(mean, measure.mean_target)]
-                cells += [f"{_times(least)}, {worst}", _against(least, measure.worst_target)]
+                _, least, is_bound = ratios[worst]
+                any_bound = bool(mean) and any(each.is_bound for each in ratios.values())
+                cells = [
+                    _times(mean, any_bound),
+                    _against(mean, measure.mean_target, any_bound),
+                    f"{_times(least, is_bound)}, {worst}",
+                    _against(least, measure.worst_target, is_bound),
+                ]
             rows.append([measure.title, count, *cells])
         return _table(
             ["Measure", "Models", "Geometric mean", "Target", "Worst model", "Target"], rows
@@ -104,7 +116,7 @@ class Report:
             missing += [who for who, each in row.items() if each.status == "failed" and who != US]
             if US in missing:
                 gap = "Left out of the means, because pullback was not run"
-            elif not any(each.figures for who, each in row.items() if who != US):
+            elif not any(each.figures or each.ceiling for who, each in row.items() if who != US):
                 gap = "Left out of the means, because no peer gave a right run in time"
             elif missing:
                 gap = f"Compared without {', '.join(missing)}, which failed or did not run"
@@ -114,22 +126,27 @@ class Report:
         return [f"{gap}: {', '.join(names)}." for gap, names in gaps.items()]
 
     def _figure(self, model: str, who: str, name: str) -> str:
-        figures, status = self.standings[model][who]
+        figures, status, _ = self.standings[model][who]
         return show(figures[name]) if figures else status
 
     def _best(self, models: list[str]) -> str:
         header, rows = ["Model"], {model: [model] for model in models}
         for name, measure in self.suite.measures.items():
             header += [f"{measure.title}: pullback", "Best peer", "Ratio"]
-            for model, (peer, value) in self.ratios(name, models).items():
+            for model, (peer, value, is_bound) in self.ratios(name, models).items():
                 best = f"{self._figure(model, peer, name)} ({peer})" if peer else "none"
-                times = "none" if value is None else _times(value)
-                lost = value is not None and value < 1
+                times = "none" if value is None else _times(value, is_bound)
+                lost = value is not None and value < 1 and not is_bound
                 rows[model] += [
                     self._figure(model, US, name),
                     best,
                     f"**{times}, loss**" if lost else times,
                 ]
+        if self.suite.warm_only:
+            header.append("Counting stopped peers")
+            for model, row in rows.items():
+                _, value, is_bound = least_ratio(self.standings[model])
+                row.append(_times(value, is_bound) if value else "")
         return _table(header, list(rows.values()))
 
     def _everyone(self) -> str:
@@ -163,7 +180,7 @@ def _checks(pair: Pair) -> list[str]:
         count += f", then {pair.outcome or 'interrupted'}"
     compared = [run for run in runs if "error" in run]
     source = next((run["reference"] for run in runs if "reference" in run), None)
-    if source not in (None, "posteriordb", LONG_RUN):
+    if source not in (None, "exact", "inference-gym", "posteriordb", LONG_RUN):
         source = f"a {source} run" if compared else "itself: R-hat alone"
     error = ""
     if compared:

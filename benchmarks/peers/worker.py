@@ -21,6 +21,8 @@ class Job(NamedTuple):
     names: list[str]  # Of the draws to keep.
     chains: int
     draws: int
+    forms: str  # The package that has the peers' forms of the model.
+    warm_only: bool  # Whether a peer's `prepare` must leave nothing to compile.
 
 
 def main() -> None:
@@ -39,6 +41,8 @@ def main() -> None:
         job, data, options = pickle.load(file)
     job = Job(*job)
     sample = library.prepare(job, data, **options)
+    if job.warm_only:
+        reply(ready=True)
     for line in sys.stdin:
         seed, path = json.loads(line)
         start = time.perf_counter()

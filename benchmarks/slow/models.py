@@ -59,22 +59,15 @@ def lorenz(data):
 def sp500(data):
     """Stochastic volatility: the log variance ``h`` is an AR(1) with coefficient ``2 p - 1``."""
 
-    def log_density(p, mu, sigma, h, data):
-        rho = 2 * p - 1
-        return {
-            "start": pb.Normal(mu, sigma / jnp.sqrt(1 - rho**2)).log_prob(h[0]),
-            "h": pb.Normal(mu + rho * (h[:-1] - mu), sigma).log_prob(h[1:]).sum(),
-            "y": pb.Normal(0, jnp.exp(h / 2)).log_prob(data["y"]).sum(),
-        }
-
+    n = len(data["y"])
     return pb.Model(
         {
             "p": pb.Beta(20, 1.5),
             "mu": pb.Cauchy(0, 5),
             "sigma": pb.HalfCauchy(2),
-            "h": pb.real(len(data["y"])),
+            "h": lambda mu, p, sigma: pb.AR1(n, mu, 2 * p - 1, sigma),
         },
-        log_density,
+        lambda h, data: pb.Normal(0, jnp.exp(h / 2)).log_prob(data["y"]).sum(),
         data=data,
     )
 
@@ -154,16 +147,14 @@ def election(data):
 
 def bym2(data):
     """Traffic injuries in New York's census tracts, with independent and spatial effects."""
-    n = data["N"]
+    n, edges = data["N"], np.stack([data["node1"], data["node2"]], axis=1) - 1
 
-    def log_density(beta0, sigma, rho, theta, phi, data):
-        scale = sigma * jnp.sqrt(rho / data["scaling_factor"])
-        steps = phi[data["edges"][:, 0]] - phi[data["edges"][:, 1]]
+    def phi(sigma, rho, data):
+        return pb.ICAR(edges, sigma * jnp.sqrt(rho / data["scaling_factor"]))
+
+    def log_likelihood(beta0, theta, phi, data):
         log_rate = data["log_exposure"] + beta0 + theta + phi
-        return {
-            "phi": -0.5 * jnp.sum((steps / scale) ** 2) - (n - 1) * jnp.log(scale),
-            "y": pb.Poisson(log_rate=log_rate).log_prob(data["y"]).sum(),
-        }
+        return pb.Poisson(log_rate=log_rate).log_prob(data["y"]).sum()
 
     return pb.Model(
         {
@@ -171,11 +162,11 @@ def bym2(data):
             "sigma": pb.HalfNormal(1),
             "rho": pb.Beta(0.5, 0.5),
             "theta": lambda sigma, rho: pb.Normal(0, sigma * jnp.sqrt(1 - rho)).expand(n),
-            "phi": pb.sum_to_zero(n),
+            "phi": phi,
         },
-        log_density,
+        log_likelihood,
         data={
-            "edges": np.stack([data["node1"], data["node2"]], axis=1) - 1,
+            "edges": edges,
             "scaling_factor": data["scaling_factor"],
             "log_exposure": np.log(data["E"]),
             "y": data["y"],
@@ -187,7 +178,8 @@ def uk_drivers(data, bounded=True):
     """Road casualties: a level and a monthly season that both drift, and two regressors.
 
     ``sigma`` holds the scales of the season, the level and the noise. posteriordb keeps the level
-    within three sds of the mean of ``y``, which cuts off most of the unbounded posterior.
+    within three sds of the mean of ``y``, which cuts off most of the unbounded posterior. Both
+    series have flat starts, so neither prior is a distribution that could be declared.
     """
     y, n = data["y"], data["n"]
     low, high = y.mean() + 3 * y.std(ddof=1) * np.array([-1, 1])

@@ -1,12 +1,13 @@
 """NumPyro's NUTS, with chains in parallel on the CPU's cores or vectorised."""
 
 import functools
+import importlib
 
 import jax
 import numpyro
 from numpyro.infer import MCMC, NUTS
 
-from benchmarks.peers import compile_clock, numpyro_models
+from benchmarks.peers import compile_clock
 from benchmarks.peers.machine import installed
 
 jax.monitoring.register_event_time_span_listener(compile_clock.listen)
@@ -24,8 +25,12 @@ def versions():
     return installed("numpyro")
 
 
+def _models(job):
+    return importlib.import_module(f"{job.forms}.numpyro_models")
+
+
 def model_of(job, data):
-    return functools.partial(getattr(numpyro_models, job.model), **data)
+    return functools.partial(getattr(_models(job), job.model), **data)
 
 
 def timed(program):
@@ -39,9 +44,11 @@ def timed(program):
 
 
 def prepare(job, data, warmup, vectorised):
+    options = getattr(_models(job), "OPTIONS", {}).get(job.model, {})
+
     def run(key, chains):
         mcmc = MCMC(
-            CountingNUTS(model_of(job, data)),
+            CountingNUTS(model_of(job, data), **options),
             num_warmup=warmup,
             num_samples=job.draws,
             num_chains=chains,
@@ -57,4 +64,6 @@ def prepare(job, data, warmup, vectorised):
     # This is chain_method="parallel", except that that would compile again for every call.
     numpyro.set_host_device_count(job.chains)
     parallel = jax.pmap(lambda key: run(key, 1))
+    if job.warm_only:
+        parallel = parallel.lower(jax.random.split(jax.random.key(0), job.chains)).compile()
     return timed(lambda key: parallel(jax.random.split(key, job.chains)))
