@@ -2,7 +2,9 @@
 
 python -m benchmarks.peers path/to/posteriordb [--device gpu | --suite slow]
 
-Nothing else should run meanwhile. What the results file already holds is not run again.
+Nothing else should run meanwhile. What the results file already holds is not run again,
+unless it hit a lower cap. The slow suite keeps compiled code beside that file, and --compile-only
+does the peers' share of compiling beforehand.
 """
 
 import argparse

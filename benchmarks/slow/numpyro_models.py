@@ -5,20 +5,26 @@ Each likelihood is computed as in pullback's model, so that it is the samplers t
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from numpyro import deterministic, factor, sample
 from numpyro.distributions import constraints
-from numpyro.infer import init_to_median
+from numpyro.infer import init_to_median, init_to_value
 
 from benchmarks.peers.numpyro_models import flat, non_centred, normal
 from benchmarks.slow.dynamics import LORENZ_STEP, lorenz_step
 from benchmarks.slow.solver import log_populations
+from benchmarks.slow.waves import cosines
 
 # Arguments of NUTS, where its defaults diverge, start badly or miss strong correlations.
 OPTIONS = {
     "brownian": {"target_accept_prob": 0.95},
-    "lorenz": {"dense_mass": True, "init_strategy": init_to_median},
+    "lorenz": {"target_accept_prob": 0.95, "dense_mass": True, "init_strategy": init_to_median},
     "election": {"target_accept_prob": 0.95},
+    "uk_drivers": {
+        "target_accept_prob": 0.95,
+        "init_strategy": init_to_value(values={"sigma": np.array([0.005, 0.01, 0.1])}),
+    },
     "accel_gp": {"target_accept_prob": 0.95, "init_strategy": init_to_median},
     "lotka_volterra": {"dense_mass": True, "init_strategy": init_to_median},
 }
@@ -102,13 +108,18 @@ def bym2(edges, scaling_factor, log_exposure, y):
 
 
 def uk_drivers(X, low, high, y):
-    """Both series are non-centred. The level is placed by its clearance over the lower bound.
+    """The season is non-centred, and so are the level's short waves. Its long ones are centred.
 
-    The mean of the fit stands in for the first coefficient, which removes its ridge with the level.
+    The level is placed by its clearance over the lower bound. The mean of the fit stands in for
+    the first coefficient, which removes its ridge with the level.
     """
     n, sigma = len(y), flat("sigma", constraints.positive_ordered_vector, (3,))
     factor("prior", dist.StudentT(4, 0, 1).log_prob(sigma))
-    walk = jnp.cumsum(jnp.pad(sigma[1] * normal("level_z", 0, 1, n - 1), (1, 0)))
+    basis, precisions = cosines(n)
+    widening = jnp.sqrt(1 + (sigma[1] / sigma[2]) ** 2 / precisions)
+    waves = flat("waves", constraints.real, (n - 1,)) / widening
+    factor("walk", -0.5 * waves**2 - jnp.log(widening))
+    walk = basis @ (sigma[1] * waves / np.sqrt(precisions))
     room = high - low - (walk.max() - walk.min())
     factor("room", jnp.log(room))
     clearance = room * sample("clearance", dist.Uniform(0, 1))

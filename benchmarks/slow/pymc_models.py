@@ -8,9 +8,13 @@ from pymc.distributions.transforms import Ordered, ZeroSumTransform
 
 from benchmarks.peers.pymc_models import non_centred, recurrence
 from benchmarks.slow.dynamics import LORENZ_STEP, STEPS_A_YEAR, lorenz_step, predation_step
+from benchmarks.slow.waves import cosines
 
 # Arguments of `nutpie.sample`, where its defaults diverge.
-OPTIONS = {name: {"target_accept": 0.95} for name in ("brownian", "election", "accel_gp")}
+OPTIONS = {
+    name: {"target_accept": 0.95}
+    for name in ("brownian", "lorenz", "election", "uk_drivers", "accel_gp")
+}
 
 
 def funnel():
@@ -96,7 +100,11 @@ def uk_drivers(X, low, high, y):
     sigma = pm.HalfStudentT(
         "sigma", nu=4, sigma=1, shape=3, default_transform=increasing, initval=[0.005, 0.01, 0.1]
     )
-    walk = pt.cumsum(pt.concatenate([[0.0], sigma[1] * pm.Normal("level_z", shape=n - 1)]))
+    basis, precisions = cosines(n)
+    widening = pt.sqrt(1 + (sigma[1] / sigma[2]) ** 2 / precisions)
+    waves = pm.Flat("waves", shape=n - 1) / widening
+    pm.Potential("walk", -0.5 * waves**2 - pt.log(widening))
+    walk = pt.dot(basis, sigma[1] * waves / np.sqrt(precisions))
     room = high - low - (walk.max() - walk.min())
     pm.Potential("room", pt.log(room))
     level = pm.Deterministic("level", low + room * pm.Uniform("clearance") + walk - walk.min())
