@@ -149,13 +149,14 @@ def shape_of(atom: Any) -> tuple[int, ...]:
 
 def work_of(program: Program) -> float:
     """The number of values that its equations read. Infinite for a callback or an open loop."""
-    total = 0.0
-    for equation in opened(program)[0].eqns:
-        if equation.primitive.name in ("while", "pure_callback"):
-            return math.inf
-        inner = sum(map(work_of, programs_in(equation))) * max(1, equation.params.get("length", 1))
-        total += inner or sum(math.prod(shape_of(x)) for x in equation.invars)
-    return total
+    return sum(map(work_in, opened(program)[0].eqns), 0.0)
+
+
+def work_in(equation: JaxprEqn) -> float:
+    if equation.primitive.name in ("while", "pure_callback"):
+        return math.inf
+    inner = sum(map(work_of, programs_in(equation))) * max(1, equation.params.get("length", 1))
+    return inner or sum(math.prod(shape_of(x)) for x in equation.invars)
 
 
 def rows_per_call(program: Program, most: int, copies: int = 1) -> int:

@@ -64,6 +64,10 @@ class SparseGaussian(Distribution):
         """The mean of the flattened free coordinates."""
         return jnp.broadcast_to(_column(self._free_loc), self.bijector.free_shape).ravel()
 
+    def sparse_forward(self, u: Array) -> Array:
+        """The bijector's map, with any dense part of its Jacobian left out of derivatives."""
+        return u
+
     def pull_back(self, u: Array) -> Pullback:
         # The bijector meets the constraints, which would cost as much to test as the density does.
         x, log_det = self.bijector.forward_and_log_det(u)
@@ -274,6 +278,10 @@ class ICAR(SparseGaussian):
         graph = self.graph
         log_sums = np.bincount(graph.component, np.log(graph.marginal_variances))
         return np.exp(log_sums / graph.sizes)[graph.component]
+
+    def sparse_forward(self, u: Array) -> Array:
+        still = jax.lax.stop_gradient(u)
+        return self.bijector.forward(still) + on_all_nodes(self.graph, u - still)
 
     def _log_density(self, x: Array) -> Array:
         graph = self.graph

@@ -36,6 +36,7 @@ class Tuning:
     metric: str
     standardised: tuple[str, ...]
     events: tuple[str, ...]  # What warm-up did about trouble that it saw, restarts included.
+    latent: str | None = None  # What is standardised together, given the rest.
 
 
 @dataclass(frozen=True, repr=False, eq=False)

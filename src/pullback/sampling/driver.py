@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -26,6 +25,7 @@ from pullback.sampling.target import Target
 from pullback.sampling.transitions import Kept, Span
 from pullback.sampling.transports import Coordinates
 from pullback.sampling.transports.affine import DENSE_UP_TO
+from pullback.sampling.transports.conditional import ConditionalGaussian
 
 # A chunk is short enough for the progress bar and Ctrl-C.
 _CHUNK_SECONDS = 0.25
@@ -74,7 +74,7 @@ class Driver:
         block = self.layout.block * thin if alongside else total
         controls = self._controls(stages)
         steps = sum(map(_expected_steps, stages)) * self.layout.chains
-        paces, pace_key = self._target.programs.seconds_per_step, (program, self.layout)
+        paces, pace_key = self._target.programs.seconds_per_step, (program, self.layout, state.coordinates.block)
 
         def run(index: int) -> Chains:
             shared = state.coordinates, controls, spans
@@ -107,10 +107,13 @@ class Driver:
 
     def adapt(self, state: RunState, stages: Sequence[Stage]) -> tuple[RunState, list[Summary]]:
         """Learn from the stages that have just run."""
-        shared = state.coordinates, self._requests(stages)
+        program, given = self._adapt(state.coordinates)
         with one_blas_thread(self._target.model.dimension > DENSE_UP_TO):
-            (coordinates, numbers), moved = self.executor.call(self._adapt, shared, state.shards)
+            shared = given, self._requests(stages)
+            (coordinates, numbers), moved = self.executor.call(program, shared, state.shards)
             summaries = [Summary(*row) for row in self.executor.fetch_stacked(numbers).tolist()]
+        if state.coordinates.block:
+            coordinates = state.coordinates._replace(metric=coordinates.metric)
         return state._replace(coordinates=coordinates).moved(moved), summaries
 
     def constrain(
@@ -128,25 +131,25 @@ class Driver:
         program = Program(_some_chains, is_pooled=True, needs_model=False)
         return self.executor.fetch(self.executor.call(program, None, parts)[0])
 
-    def compile_ahead(self) -> None:
+    def compile_ahead(self, like: Coordinates | None = None) -> None:
         """Start on the run's programs, on other cores. The slowest goes first."""
         target, layout = self._target, self.layout
-        kernel = "hmc" if target.has_gradient else target.method
-        if (self._advance(kernel), layout) in target.programs.seconds_per_step:
+        like = like or target.identity
+        kernel = "hmc" if target.has_gradient and not like.block else target.method
+        if (self._advance(kernel), layout, like.block) in target.programs.seconds_per_step:
             return
         shape, stages = (layout.chains, layout.scouts), [Stage(kernel, Controls(), 0)]
         zeros = np.zeros((*shape, target.model.dimension), target.dtype)
         chains = Chains.at(
             Point(zeros, zeros[..., 0], zeros), np.zeros((*shape, 2), np.uint32), layout.rows
         )
-        coordinates, shards = self.place(
-            [Coordinates.identity(zeros.shape[-1], zeros.dtype)], [chains]
-        )
+        coordinates, shards = self.place([like], [chains])
+        adapt, given = self._adapt(coordinates)
         moving = coordinates, self._controls(stages), self._spans(stages, [0], 0, 0)
         names = tuple(kept_outputs(target.model, target.settings.keep))
         for args in (
             (self._advance(kernel), moving, shards[0]),
-            (self._adapt, (coordinates, self._requests(stages)), shards),
+            (adapt, (given, self._requests(stages)), shards),
             (self._advance(target.method), moving, shards[0]),
             (self._constrain(names), (coordinates, self._rows(range(0))), shards[0].trace),
         ):
@@ -172,11 +175,13 @@ class Driver:
             times.append(time.perf_counter() - began)
         return state._replace(shards=(chains, *state.shards[1:])), min(times)
 
-    @functools.cached_property
-    def _adapt(self) -> Program:
+    def _adapt(self, coordinates: Coordinates) -> tuple[Program, Coordinates]:
+        """And what it is given. Under a conditional Gaussian, only the metric is learnt there."""
         options = ("has_gradient", self._target.has_gradient), ("lanes", self.layout.lanes)
-        is_hierarchical = bool(self._target.programs.standardised)
-        return Program(window.adapt, options, True, needs_model=is_hierarchical, needs_x64=True)
+        recentres = bool(self._target.programs.standardised)
+        if isinstance(coordinates.centring, ConditionalGaussian):
+            recentres, coordinates = False, coordinates._replace(centring=coordinates.centring.centring)
+        return Program(window.adapt, options, True, recentres, needs_x64=True), coordinates
 
     def _constrain(self, names: tuple[str, ...]) -> Program:
         return Program(transitions.constrain, (("names", names), ("block", self.layout.block)))

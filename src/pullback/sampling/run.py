@@ -46,9 +46,8 @@ class Run:
     @classmethod
     def after(cls, driver: Driver, warmups: Sequence[Warmup], state: RunState) -> Run:
         settings, tunings, stages = driver.targets[0].settings, [], []
-        for each, metric in zip(
-            warmups, driver.executor.fetch(state.coordinates.metric), strict=True
-        ):
+        block, metrics = state.coordinates.block, driver.executor.fetch(state.coordinates.metric)
+        for each, metric in zip(warmups, metrics, strict=True):
             stage, iterations, events = each.outcome
             stages.append(stage._replace(draws=settings.draws, thin=stage.thin * settings.thin))
             has_length = kernels.kernel(stage.kernel).has_length
@@ -61,6 +60,7 @@ class Run:
                 metric=affine.describe(metric),
                 standardised=each.target.programs.standardised,
                 events=each.events + events,
+                latent=block and block.describe(each.target.model),
             )
             tunings.append(tuning)
         firsts = [each.transitions for each in warmups]

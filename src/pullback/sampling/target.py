@@ -119,7 +119,7 @@ class Target:
         def on_leaves(leaves: list[Any], *args: Any) -> Any:
             return function(structure.unflatten(leaves), *args, **options)
 
-        key = function, jax.config.jax_default_device, *options.values()
+        key = function, jax.tree.structure(args), jax.config.jax_default_device, *options.values()
         return self.programs.compile(key, lambda: on_leaves, (self.leaves, *args))
 
     @functools.cached_property

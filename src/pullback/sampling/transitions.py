@@ -69,7 +69,7 @@ def advance(
     dtype, rows = example.dtype, np.uint32(chains.trace.position.shape[1])
     values = example.size * (1 if sequential else len(chains.key))
     ahead = np.uint32(np.clip(_MAX_VALUES_AHEAD // values, 1, _MAX_DRAWN_AHEAD))
-    log_density = hoist_constants(functools.partial(density, coordinates, model), example)
+    log_density = _hoisted(functools.partial(density, coordinates, model), coordinates, example)
     centre = coordinates.metric.centre / coordinates.metric.scale
     is_summed = np.isin(Info._fields, _SUMMED_OVER_A_DRAW)
 
@@ -134,6 +134,11 @@ def advance(
         return None, in_turn(chains)
     alone = jax.vmap(in_turn)(jax.tree.map(lambda x: x[:, None], chains))
     return None, jax.tree.map(lambda x: x[:, 0], alone)
+
+
+def _hoisted(fn: Callable[[Array], Any], coordinates: Coordinates, z: Array) -> Any:
+    """A conditional Gaussian's expansion about its anchor is in large part constant."""
+    return hoist_constants(fn, z, every=coordinates.block is not None)
 
 
 def _read(tree: Any, *index: Array) -> Any:
@@ -208,6 +213,8 @@ def constrain(
         return [values[name] for name in names], log_det
 
     chains, first = len(trace.position), begin - begin % block
+    if coordinates.block:
+        at = _hoisted(at, coordinates, trace.position[0, 0])
     program, shapes = jax.make_jaxpr(at, return_shape=True)(trace.position[0, 0])
     together = rows_per_call(program, 2 * chains)
     size = math.gcd(block, rows_per_call(program, _MAX_CONSTRAINED, copies=chains))
@@ -255,4 +262,4 @@ def evaluate(
             point = Point(z, density(coordinates, model, z), jnp.zeros_like(z))
         return Evaluated(u, point)
 
-    return map_rows(at, points, count, lanes)
+    return map_rows(_hoisted(at, coordinates, points[0]) if coordinates.block else at, points, count, lanes)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from pullback.model.starts import Init
-from pullback.sampling import regions
+from pullback.sampling import conditioning, regions
 from pullback.sampling.adaptation.policy import PLANNED, Options, Outcome, warm_up
 from pullback.sampling.backend.layout import Layout
 from pullback.sampling.continuation import Continuation
@@ -24,6 +24,7 @@ from pullback.sampling.target import Target
 from pullback.sampling.transports import Coordinates
 
 _MAX_LANDMARKS = 8
+_MAX_DRAWS_SEEN = 128  # By the host, when it changes coordinates.
 
 
 class History(NamedTuple):
@@ -51,7 +52,8 @@ class Warmup:
         self.transitions = 0
         scouts, warmup = layout.scouts if self.may_choose else 1, target.settings.warmup
         shape = target.method, target.model.dimension, scouts, target.programs.work
-        options = Options(*shape, warmup, earlier and earlier.stage)
+        may_condition = not layout.datasets and target.has_gradient and target.programs.has_bounded_cost
+        options = Options(*shape, warmup, earlier and earlier.stage, may_condition)
         self._policy = warm_up(options)
         self._previous: Stage | None = None
         self._send(None)
@@ -120,6 +122,31 @@ class Warmup:
         )
         return jax.tree.map(lambda x: x[chosen], (point, factor))
 
+    def change_coordinates(self, driver: Driver, state: RunState) -> tuple[RunState, float]:
+        """Into a conditional Gaussian, to a new anchor, or out of it. Also the work that it adds."""
+        assert self.stage is not None and self._previous is not None
+        target, (old,) = self.target, driver.executor.fetch(state.coordinates)
+        ((*_, trace),), drawn = driver.inspect(state), self._previous.draws
+        z = np.concatenate(trace.position[:, drawn // 2 : drawn])
+        u, work = target.evaluate(old, z[:: -(-len(z) // _MAX_DRAWS_SEEN)]).u, 0.0
+        centring: Any = old.centring
+        if self.stage.prelude == "anchor":
+            centring = conditioning.anchored(centring, u)
+        elif self.stage.prelude == "release":
+            centring = centring.centring
+        elif found := conditioning.search(target, centring, u, self.stage.max_work):
+            centring, work = found
+            driver.compile_ahead(old._replace(centring=centring))
+        else:
+            return state, 0
+        ((point, factor),) = driver.executor.fetch_chains([shard[:2] for shard in state.shards])
+        moved = conditioning.moved_into(target, centring, u, target.evaluate(old, point.position[:, 0]).u)
+        if moved is None:
+            return state, 0
+        point = jax.tree.map(lambda x: x[:, None].repeat(self.layout.scouts, axis=1), moved[1])
+        state = state._replace(coordinates=driver.executor.put([moved[0]]))
+        return state.moved(driver.executor.put_chains([(point, 0 * factor)])), work
+
     def _send(self, summary: Summary | None) -> None:
         try:
             self.stage: Stage | None = self._policy.send(summary)  # type: ignore[arg-type]
@@ -147,10 +174,13 @@ def run_warmup(
     idle = Stage(target.method, Controls(), 0)
     while any(each.stage for each in warmups):
         stages, firsts = [each.stage or idle for each in warmups], [w.transitions for w in warmups]
-        if not begin and any(stage.prelude for stage in stages):
-            with np.errstate(all="ignore"):
-                state = _after_preludes(driver, warmups, state)
         summaries = [Summary(*[0.0] * len(Summary._fields))] * len(stages)
+        with np.errstate(all="ignore"):
+            if stages[0].prelude in ("condition", "anchor", "release"):  # A batch has none.
+                state, work = warmups[0].change_coordinates(driver, state)
+                summaries = [summaries[0]._replace(work=work)]
+            elif not begin and any(stage.prelude for stage in stages):
+                state = _after_preludes(driver, warmups, state)
         if any(stage.draws for stage in stages):
             for state, done in driver.advance(state, stages, firsts, begin):  # noqa: B020
                 after_chunk(state, done)

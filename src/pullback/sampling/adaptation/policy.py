@@ -50,6 +50,7 @@ class Options(NamedTuple):
     work: float = math.inf  # Of the density, in the values that it reads.
     warmup: int | None = None  # If given, it is exact.
     earlier: Stage | None = None  # A tuning to try first.
+    may_condition: bool = False
 
 
 class Outcome(NamedTuple):
@@ -62,7 +63,7 @@ def warm_up(options: Options) -> Stages[Outcome]:
     policy = _Policy(options)
     if options.earlier is None or not (yield from policy.reuse(options.earlier)):
         yield from policy.explore()
-        yield from policy.learn()
+        yield from policy.condition((yield from policy.learn()))
         summary = yield from policy.settle()
         summary = yield from policy.guard_step_size(summary)
         yield from policy.choose_length(summary)
@@ -132,11 +133,38 @@ class _Policy:
         greedy |= {"jitter": 0.6, "gain": 1.5}
         return self.refit(size, kernel=kernel, scouts=scouts, recentre=recentre, **greedy)
 
-    def learn(self) -> Stages[None]:
+    def learn(self) -> Stages[Summary | None]:
+        summary = None
         for i, size in enumerate(_LEARNING):
-            size = self.planned(size) * self.stretch
-            if size and (yield from self.refit(size, is_last=i == len(_LEARNING) - 1)).strays:
-                self.prelude = "regroup"
+            if size := self.planned(size) * self.stretch:
+                summary = yield from self.refit(size, is_last=i == len(_LEARNING) - 1)
+                self.prelude = "regroup" if summary.strays else ""
+        return summary
+
+    def condition(self, summary: Summary | None) -> Stages[None]:
+        """Try a conditional Gaussian transport where the metric leaves much to gain."""
+        import os
+        if summary is None or not self.options.may_condition:
+            return
+        before = self.slowness(summary)
+        if os.environ.get("V"): print("   before", round(before,2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "work", self.options.work)
+        if before < float(os.environ.get("TRIG", 3)):
+            return
+        work = self.options.work + _WORK_OF_A_DRAW
+        found = yield Stage(self.options.kernel, self.tuning, 0, prelude="condition", max_work=work * before * float(os.environ.get("ROOM", 1)))
+        if not found.work:
+            return
+        self.tuning, self.prelude = Controls(), ""
+        for _ in range(2):
+            summary = yield from self.refit(WINDOW // 2, recentre=False, max_steps=32)
+            if os.environ.get("V"): print("   mid", round(self.slowness(summary),2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "unst", summary.unstable, "strays", summary.strays)
+            yield Stage(self.options.kernel, self.tuning, 0, prelude="anchor")
+        summary = yield from self.learn()
+        if os.environ.get("V"): print("   after", round(self.slowness(summary),2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "work x", round(1+found.work/work,1), "unst", summary.unstable)
+
+    def slowness(self, summary: Summary) -> float:
+        """The gradients for an effective draw, as a multiple of those for a unit Gaussian."""
+        return summary.widest_sd**2 * max(1, self.unit_step_size / self.tuning.step_size)
 
     def settle(self) -> Stages[Summary | None]:
         """Tune the step size to the final metric, which is learnt again if the chains disagree."""

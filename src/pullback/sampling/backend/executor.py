@@ -101,7 +101,7 @@ class Executor:
             options["out_shardings"] = tuple(NamedSharding(self._mesh, spec) for spec in specs)
         with _precision(program):
             if program.needs_model:
-                key: Any = program, self.layout, self._varying
+                key: Any = program, self.layout, self._varying, jax.tree.structure(shared)
                 return self._programs.compile(key, build, args, **options)
             key = program, self.layout, self._form
             return WITHOUT_MODEL.compile(key, build, args, **options)

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -17,6 +17,8 @@ from pullback.model.cache import per_signature
 from pullback.sampling.backend.devices import on_cpu
 from pullback.sampling.transports import Coordinates
 from pullback.sampling.transports.centring import classify
+
+Result = TypeVar("Result")
 
 # Level 1 compiles a quarter faster and runs as fast. Wide vectors speed up exp and log.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
@@ -54,6 +56,7 @@ class Programs(Cache):
         super().__init__()
         self.structure = jax.tree.structure(model)
         self.standardised, self.without_prior = classify(model)
+        self._found: dict[Hashable, Any] = {}
         self.seconds_per_step: dict[Hashable, float] = {}
         self.seconds_per_call: dict[Hashable, float] = {}
         # So that the model is traced and differentiated once, for all of its programs.
@@ -63,6 +66,12 @@ class Programs(Cache):
             lambda x: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)),
             (Coordinates.identity(model.dimension, dtype), model, np.zeros(model.dimension)),
         )
+
+    def once(self, function: Callable[..., Result], model: Model, *args: Hashable) -> Result:
+        """For a function that reads only the shapes of the model's data."""
+        if (key := (function, *args)) not in self._found:
+            self._found[key] = function(model, *args)
+        return self._found[key]
 
     @functools.cached_property
     def gradient_error(self) -> str | None:

@@ -15,6 +15,8 @@ from jax import Array
 from pullback.model import Model
 from pullback.sampling.transports.affine import Affine, diagonal
 from pullback.sampling.transports.centring import PartialCentring
+from pullback.sampling.transports.conditional import ConditionalGaussian
+from pullback.sampling.transports.latent import LatentBlock
 
 
 class Transport(Protocol):
@@ -30,13 +32,18 @@ class Coordinates(NamedTuple):
     """The transport of a run: ``z`` to ``v`` by the metric, then ``v`` to the model's ``u``."""
 
     metric: Affine
-    centring: PartialCentring
+    centring: PartialCentring | ConditionalGaussian
 
     @classmethod
     def identity(cls, dimension: int, dtype: np.dtype) -> Coordinates:
         """The unit metric, with hierarchies non-centred."""
         zeros = np.zeros(dimension, dtype)
         return cls(diagonal(zeros, zeros + 1, dtype), PartialCentring(zeros, zeros))
+
+    @property
+    def block(self) -> LatentBlock | None:
+        """The static part, for which programs are compiled."""
+        return self.centring.block if isinstance(self.centring, ConditionalGaussian) else None
 
     @property
     def parts(self) -> tuple[Transport, ...]:

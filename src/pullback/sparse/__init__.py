@@ -1,0 +1,1 @@
+"""Sparse symmetric matrices: finding a Hessian's pattern, and factorising a matrix that has it."""
