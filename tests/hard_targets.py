@@ -170,7 +170,8 @@ def cauchy_tails() -> HardTarget:
 
 
 def two_modes() -> HardTarget:
-    model = pb.Model({"x": pb.Mixture([0.5, 0.5], pb.Normal([-8, 8], 1))})
+    mixture = pb.Mixture([0.5, 0.5], pb.Normal([-8, 8], 1))
+    model = pb.Model({"x": pb.real()}, lambda x: mixture.log_prob(x))
     starts = [{"x": x} for x in (-8, -8, 8, 8)]
     return HardTarget(model, against(x=(lambda d: d["x"], Moments(0, 65**0.5))), starts)
 

@@ -9,6 +9,7 @@ from jax.experimental.ode import odeint
 from scipy import integrate, special, stats
 
 import pullback as pb
+from pullback.distributions.univariate import Univariate
 from tests.hard_targets import HardTarget, against, mix
 from tests.scoring import Moments
 
@@ -51,15 +52,30 @@ def thin_rotated_mode_started() -> HardTarget:
     return thin_rotated_mode()._replace(init=[{"x": x} for x in starts])
 
 
-def _spike_and_slab(spike_sd: float, y: float, **others) -> HardTarget:
-    sds, noise = np.array([spike_sd, 1.0]), 0.5
-    model = pb.Model(
-        {"x": pb.Mixture([0.5, 0.5], pb.Normal(0, sds)), **others},
-        lambda x: pb.Normal(x, noise).log_prob(y),
-    )
+_NOISE = 0.5
+
+
+def normal_mixture_posterior(weights, locs, sds, y: float, noise: float = _NOISE):
+    """The weight, mean and sd of each component, after y ~ N(x, noise)."""
+    weights, locs, sds = np.broadcast_arrays(weights, locs, sds)
     gain = sds**2 / (sds**2 + noise**2)
-    exact = mix(stats.norm(0, np.hypot(sds, noise)).logpdf(y), gain * y, gain * noise**2)
-    return HardTarget(model, against(x=(lambda d: d["x"], exact)))
+    log_weights = np.log(weights) + stats.norm(locs, np.hypot(sds, noise)).logpdf(y)
+    return special.softmax(log_weights), locs + gain * (y - locs), noise * gain**0.5
+
+
+class _NormalWithoutCdf(pb.Normal):
+    """In a mixture it places starts as a normal does, but the sampler cannot standardise it."""
+
+    _tails = Univariate._tails
+
+
+def _spike_and_slab(spike_sd: float, y: float, family=pb.Normal, **others) -> HardTarget:
+    model = pb.Model(
+        {"x": pb.Mixture([0.5, 0.5], family(0, [spike_sd, 1.0])), **others},
+        lambda x: pb.Normal(x, _NOISE).log_prob(y),
+    )
+    weights, means, sds = normal_mixture_posterior(0.5, 0, [spike_sd, 1.0], y)
+    return HardTarget(model, against(x=(lambda d: d["x"], mix(np.log(weights), means, sds**2))))
 
 
 def spike() -> HardTarget:
@@ -70,6 +86,23 @@ def spike() -> HardTarget:
 def needle() -> HardTarget:
     """The spike holds 0.31 of the mass, and is too narrow for a chain to find by chance."""
     return _spike_and_slab(1e-5, 1.0)
+
+
+def spike_without_cdf() -> HardTarget:
+    return _spike_and_slab(0.01, 1.5, _NormalWithoutCdf)
+
+
+def needle_without_cdf() -> HardTarget:
+    return _spike_and_slab(1e-5, 1.0, _NormalWithoutCdf)
+
+
+def hidden_needle_started() -> HardTarget:
+    """The prior is in `log_density`, so only `init` leads a chain to the spike."""
+    prior = pb.Mixture([0.5, 0.5], pb.Normal(0, [1e-5, 1.0]))
+    model = pb.Model(
+        {"x": pb.real()}, lambda x: prior.log_prob(x) + pb.Normal(x, _NOISE).log_prob(1.0)
+    )
+    return needle()._replace(model=model, init=[{"x": x} for x in (0.0, 0.5, 1.0, 1.5)])
 
 
 _LOG_SCALES = np.linspace(-25, 5, 12001)
@@ -115,6 +148,10 @@ COMPANY = {"other": pb.Normal(0, 1).expand(30)}
 def spike_in_company() -> HardTarget:
     """With unrelated parameters, whose noise would drown a statistic of the whole posterior."""
     return _spike_and_slab(0.01, 1.5, **COMPANY)
+
+
+def spike_in_company_without_cdf() -> HardTarget:
+    return _spike_and_slab(0.01, 1.5, _NormalWithoutCdf, **COMPANY)
 
 
 def _lotka_volterra(z, t, theta):
@@ -341,6 +378,9 @@ SOLVABLE = {
         absorption,
         exponential_group_sd,
         student_vector,
+        spike,
+        spike_in_company,
+        needle,
     )
 }
 # These must come out right, or report a problem.
@@ -349,9 +389,10 @@ DEFEATING = {
     for build in (
         thin_rotated_mode,
         thin_rotated_mode_started,
-        spike,
-        spike_in_company,
-        needle,
+        spike_without_cdf,
+        spike_in_company_without_cdf,
+        needle_without_cdf,
+        hidden_needle_started,
         hidden_scale,
         seam,
     )

@@ -11,11 +11,21 @@ from pullback.sampling.continuation import Continuation
 from pullback.sampling.health.unseen import Cloud
 from tests.sampling.assertions import assert_moments, assert_same_draws
 from tests.sampling.controls import count_transitions
-from tests.sampling.version_1.write import CHECKPOINTS, COMMENSURATE, FITS, FOLDER, SKEWED, WIDE
+from tests.sampling.version_1.write import (
+    CHECKPOINTS,
+    COMMENSURATE,
+    FITS,
+    FOLDER,
+    MIXED,
+    SKEWED,
+    WIDE,
+    mixed_child,
+)
 
 TAU = 3.859078, 2.776987
 ANSWERS = {
     id(COMMENSURATE): ("tau", *TAU),
+    id(MIXED): ("x", 0.5, 1.25**0.5),
     id(SKEWED): ("x", 1, 1),
     id(WIDE): ("x", 0, (50 / 51) ** 0.5),
 }
@@ -96,6 +106,23 @@ def test_a_checkpoint_resumes_among_its_draws(copy):
     assert_right(COMMENSURATE, fit)
     for same in pb.extend(COMMENSURATE, stored), pb.load(path):
         assert_same_draws(same, fit)
+
+
+def test_a_checkpoint_of_a_mixture_resumes_in_its_own_coordinates(copy):
+    path = copy("mixture")
+    stored = pb.load(path)
+    assert stored.is_incomplete
+    fit = pb.sample(MIXED, checkpoint=path, **CHECKPOINTS["warmup"])
+    assert_begins_with(fit, stored)
+    assert_right(MIXED, fit)
+    assert_same_draws(pb.extend(MIXED, stored), fit)
+
+
+def test_a_tuning_that_left_a_mixture_centred_does_not_hide_a_spike():
+    prior = pb.Mixture([0.5, 0.5], pb.Normal(0.5, [1e-9, 1]))
+    model = pb.Model({"x": prior, "scale": pb.LogNormal(0, 0.2), "child": mixed_child})
+    fit = pb.sample(model, seed=1, tuning=pb.load(FOLDER / "mixture.fit"))
+    assert_moments(abs(fit.draws["x"] - 0.5) < 1e-7, 0.5, 0.5)
 
 
 def test_a_checkpoint_in_warm_up_begins_again(copy):

@@ -17,7 +17,19 @@ from tests.sampling.models import FAMILIES, SHAPES, WIDE
 
 pytestmark = pytest.mark.usefixtures("x64")
 
-MODELS = {"families": FAMILIES, "shapes": SHAPES, "wide": WIDE}
+MIXTURES = pb.Model(
+    {
+        "w": pb.Beta(2, 2),
+        "moving": lambda w: pb.Mixture([w, 1 - w], pb.Normal([w, 0], [0.01, 1 + w])).expand(2),
+        "child": lambda moving: pb.Normal(moving, 1),
+        "share": pb.Mixture([0.8, 0.2], [pb.Beta(20, 60), pb.Uniform(0, 1)]),
+        "below": pb.Mixture([0.5, 0.5], pb.Logistic([-3, 0], 1)).truncate(upper=1),
+        "supports": pb.Mixture([0.5, 0.5], [pb.HalfNormal(0.1), pb.Cauchy(0, 1)]),
+        "mapped": pb.Transformed(pb.Mixture([0.5, 0.5], pb.Laplace(0, [0.1, 1])), pb.positive()),
+    },
+    lambda child: -jnp.sum(child**2),
+)
+MODELS = {"families": FAMILIES, "shapes": SHAPES, "wide": WIDE, "mixtures": MIXTURES}
 
 
 def parts_of_metric(dimension, rank):
@@ -66,6 +78,7 @@ TRANSPORTS = {
     "full rank": (LowRank, WIDE, functools.partial(metric, rank=WIDE.dimension)),
     "centring of families": (PartialCentring, FAMILIES, centring),
     "centring of shapes": (PartialCentring, SHAPES, centring),
+    "quantiles of mixtures": (PartialCentring, MIXTURES, centring),
     "dense coordinates": (Coordinates, SHAPES, coordinates),
     "low-rank coordinates": (Coordinates, WIDE, coordinates),
 }
@@ -135,6 +148,13 @@ def test_every_child_is_standardised_unless_its_parent_only_shifts_it():
         {"rate": pb.positive(), "x": lambda rate: pb.Gamma(2, rate=rate)}, lambda: 0.0
     )
     assert classify(shifted) == ((), ("rate",))
+
+
+def test_a_mixture_is_standardised_with_nothing_to_learn():
+    assert classify(MIXTURES)[0] == ("child",)
+    v = points(MIXTURES)[0]
+    u, _ = quick_jit(centring(MIXTURES).forward)(MIXTURES, v)
+    assert (u != v)[1:].all()
 
 
 def test_the_true_curvature_and_slope_make_a_normal_conditional_standard():

@@ -77,7 +77,7 @@ def test_chains_stay_in_a_mode_that_is_low_thin_and_heavy():
 
 def test_a_spike_that_the_draws_lack_is_reported():
     """It holds 0.058 of the mass."""
-    runs = fits(traps.spike(), 30)
+    runs = fits(traps.spike_without_cdf(), 30)
     missed = [fit for fit in runs if (abs(fit.draws["x"]) < 0.03).mean() < 0.01]
     missed = [fit for fit in missed if fit.diagnostics.least_ess > 400]
     assert missed

@@ -5,6 +5,8 @@ These place starts and standardise hierarchies. An error in them costs speed, ne
 
 from __future__ import annotations
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -94,6 +96,34 @@ def mode_and_width(prior: Numbers, choice: Array) -> tuple[Numbers, Numbers] | N
         mode, width = (jnp.select(is_chosen, each) for each in zip(*parts, strict=True))
         return mode, width
     return None
+
+
+def component_modes(prior: Numbers) -> tuple[Array, Array]:
+    """The mode and width in ``u`` of each part of a mixture of scalars, on the first axis.
+
+    The mixture may be truncated. A mode that is cut off, or rounds onto a bound, has a stand-in.
+    """
+    mixture = prior.base.expand(prior.batch_shape) if isinstance(prior, Truncated) else prior
+    zeros = jnp.zeros(prior.batch_shape)
+    parts = (_in_mixture(mixture, part, zeros) for part in mixture.components)
+    modes, widths = (jnp.stack([x + zeros for x in each]) for each in zip(*parts, strict=True))
+    if isinstance(prior, Truncated):
+        modes, widths = jax.vmap(functools.partial(_in_window, prior, mixture))(modes, widths)
+    is_found = jnp.isfinite(modes + widths)
+    return jnp.where(is_found, modes, 0), jnp.where(is_found, widths, 1)
+
+
+def _in_window(
+    prior: Truncated, mixture: Mixture, mode: Array, width: Array
+) -> tuple[Array, Array]:
+    lower, upper = prior.bounds
+    x = mixture.bijector.forward(mode)
+    is_inside = (lower < x) & (x < upper)
+    # Replaced before it is inverted, since a NaN would spoil gradients.
+    x = jnp.where(is_inside, x, prior.bijector.forward(jnp.zeros_like(mode)))
+    width = jax.jvp(mixture.bijector.forward, (mode,), (width,))[1]
+    mode, width = jax.jvp(prior.bijector.inverse, (x,), (width,))
+    return mode, jnp.where(is_inside, jnp.abs(width), 1)
 
 
 def _in_mixture(mixture: Mixture, part: Distribution, choice: Array) -> tuple[Numbers, Numbers]:

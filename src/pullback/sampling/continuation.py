@@ -96,7 +96,7 @@ class Continuation(NamedTuple):
 
 
 def describe_parameters(model: Model) -> str:
-    """Each parameter's name and free shape, and whether the sampler standardises it."""
+    """Each parameter's name and free shape, and whether its centring is learnt."""
     standardised = programs_for(model).standardised
     return json.dumps([[s.name, s.free_shape, s.name in standardised] for s in model.slots])
 
@@ -107,7 +107,11 @@ def _from_version_1(stored: Mapping[str, np.ndarray]) -> Continuation:
     dtype, dimension = latest.dtype, len(stored["scale"])
     centre, scale, basis, stretch = (stored[x] for x in ("centre", "scale", "basis", "stretch"))
     metric = affine(centre, scale, basis, stretch, len(stretch), dtype)
-    centring = PartialCentring(*stored.get("conditioning", np.zeros((2, dimension), dtype)))
+    curvature, slope = stored.get("conditioning", np.zeros((2, dimension), dtype))
+    # What it did not standardise stays centred. That includes every mixture.
+    layout = json.loads(stored["layout"].item())
+    is_standardised = np.concatenate([np.full(shape, flag).ravel() for _, shape, flag in layout])
+    centring = PartialCentring(np.where(is_standardised, curvature, np.inf), slope)
     # Each row held z, its gradient, and then the log density without the metric's log-det.
     z, gradient, rest = np.split(latest, [dimension, 2 * dimension], axis=1)
     point = Point(z, rest[:, 0] + metric.log_det, gradient)

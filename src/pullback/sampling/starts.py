@@ -22,6 +22,7 @@ from pullback.sampling.settings import MIN_CHAINS, STARTS
 from pullback.sampling.target import Target
 from pullback.sampling.transports import Coordinates
 from pullback.sampling.transports.affine import diagonal
+from pullback.sampling.transports.quantiles import has_quantiles
 
 # A start moves towards its centre, by this factor, for as long as that gains more than this much
 # log density. So a coefficient of an unscaled covariate finds its own size.
@@ -93,6 +94,8 @@ def start_from(target: Target, earlier: Continuation, fresh: Start, *, keep_star
     coordinates = jax.tree.map(
         lambda x, like: x.astype(like.dtype), earlier.coordinates, fresh.coordinates
     )
+    if settings.warmup is None:  # It is put on trial, and tuned afresh if that fails.
+        coordinates = coordinates._replace(centring=coordinates.centring.with_quantiles())
     count, last = settings.superchains or chains, earlier.point.position
     point = target.evaluate(coordinates, last[np.arange(count) * len(last) // count]).point
     if keep_starts or not _is_finite(point).all():
@@ -151,7 +154,9 @@ def locate(model: Model, proposals: Proposals) -> Array:
             if found := mode_and_width(prior, choices[name]):
                 mode, width = found
                 u = mode + offset * jnp.where(width > 1, width ** proposal.boldness[0], width)
-                is_used = (proposal.uses_prior[0] > 0) | bool(model.definition.parents(name))
+                # Between a mixture's components, the sampler's coordinates are too steep to start.
+                is_needed = bool(model.definition.parents(name)) or has_quantiles(prior)
+                is_used = (proposal.uses_prior[0] > 0) | is_needed
                 parts[name] = jnp.where(is_used & jnp.isfinite(u), u, offset)
             return bijector.forward(parts[name])
 

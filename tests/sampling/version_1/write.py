@@ -8,6 +8,7 @@ import itertools
 import sqlite3
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -19,7 +20,22 @@ COMMENSURATE = worked_examples.commensurate()
 SKEWED = pb.Model({"x": pb.Exponential(rate=1).expand(3)})
 # Fifty unit normals, whose sum is then known to be 0 with an sd of 1.
 WIDE = pb.Model({"x": pb.Normal(0, 1).expand(50)}, lambda x: -(x.sum() ** 2) / 2)
+
+
+def mixed_child(x, scale):
+    return pb.Normal(x, scale)
+
+
+# With a hierarchy beside the mixture, so that a centring is stored.
+MIXED = pb.Model(
+    {
+        "x": pb.Mixture([0.5, 0.5], pb.Normal([0, 1], 1)),
+        "scale": pb.LogNormal(0, 0.2),
+        "child": mixed_child,
+    }
+)
 FITS = {
+    "mixture": (MIXED, {"draws": 40}),
     "hidden_thinning": (SKEWED, {"draws": 40}),
     "thin": (COMMENSURATE, {"draws": 40, "thin": 3}),
     "low_rank": (WIDE, {"draws": 10}),
@@ -33,6 +49,27 @@ CHECKPOINTS = {
 }
 
 
+def write_interrupted_mixture():
+    from pullback.results.checkpoint import CheckpointFile
+    from pullback.sampling import checkpointing
+
+    path, commit = FOLDER / "mixture.checkpoint", CheckpointFile.commit
+
+    def commit_and_exit_among_draws(file):
+        commit(file)
+        if file.state():
+            raise SystemExit
+
+    with (
+        mock.patch.object(CheckpointFile, "commit", commit_and_exit_among_draws),
+        mock.patch.object(checkpointing, "_SECONDS_BETWEEN_WRITES", -1),
+        contextlib.suppress(SystemExit),
+    ):
+        pb.sample(MIXED, checkpoint=path, **CHECKPOINTS["warmup"])
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.execute("VACUUM")
+
+
 def main():
     from pullback.results.checkpoint import CheckpointFile
     from pullback.sampling import checkpointing
@@ -44,6 +81,7 @@ def main():
     with contextlib.closing(sqlite3.connect(FOLDER / "finished.checkpoint")) as db:
         db.execute("VACUUM")
 
+    write_interrupted_mixture()
     commit, commits = CheckpointFile.commit, itertools.count()
 
     def commit_or_exit(file):

@@ -8,6 +8,9 @@ they affect speed and never the target. Other parameters have ``v = u``.
 
 For the same reason ``m`` and ``s`` need only be roughly right, which serves families that are not
 a shift and scale of one shape: a Beta narrows as its shapes grow, and so makes a funnel too.
+
+A mixture has no one scale, so `quantiles.py` standardises it through its CDF, and nothing is
+learnt. It reads only whether ``k`` is infinite, which leaves it centred.
 """
 
 from __future__ import annotations
@@ -16,6 +19,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pullback.base.arrays import Numbers, is_known
@@ -35,6 +39,7 @@ from pullback.distributions.location_scale import LocationScale, standard_normal
 from pullback.distributions.locations import has_one_bound, location_and_scale
 from pullback.model import Model
 from pullback.model.definition import Declaration, Evaluation, bijector_of, pull_back
+from pullback.sampling.transports.quantiles import Quantiles, has_quantiles
 
 
 class Located(NamedTuple):
@@ -82,6 +87,11 @@ class PartialCentring(NamedTuple):
         def visit(name: str, prior: Declaration) -> Pullback:
             if not (own := self._map_of(model, name, prior)):
                 return pull_back(prior, parts[name])
+            if isinstance(own, Quantiles):
+                parts[name], log_prior, log_det = own.locate(parts[name])
+                log_dets.append(log_det)
+                x = bijector_of(prior).forward(parts[name])
+                return Pullback(x, log_prior, jnp.zeros_like(log_det))
             # The prior is read from the residual, which u has lost where the scale is tiny.
             residual = own.residual(parts[name])
             log_shrink, log_scale = own.log_dets()
@@ -96,6 +106,10 @@ class PartialCentring(NamedTuple):
 
         prior = model.definition.evaluate_priors(model.data, visit)
         return Located(model.join(parts), prior, jnp.asarray(sum(log_dets)))
+
+    def with_quantiles(self) -> PartialCentring:
+        """On the host. No mixture is left centred, as it is in a fit of format version 1."""
+        return self._replace(curvature=np.where(np.isinf(self.curvature), 0, self.curvature))
 
     def _map_of(self, model: Model, name: str, prior: Declaration) -> Any:
         form = _form_of(model, name, prior)
@@ -161,6 +175,8 @@ class _Correlated:
 
 
 def _form_of(model: Model, name: str, prior: Declaration) -> type | None:
+    if has_quantiles(prior):
+        return Quantiles
     # A parent that only shifts u, as a Gamma's rate or a HalfNormal's scale does, makes no funnel.
     if not model.definition.parents(name):
         return None
@@ -180,12 +196,12 @@ def _form_of(model: Model, name: str, prior: Declaration) -> type | None:
 
 
 def classify(model: Model) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The parameters whose ``v`` differs from ``u``, and those with no declared prior."""
+    """The parameters whose centring is learnt, and those with no declared prior."""
     standardised, without_prior = [], []
 
     def trace(model: Model) -> None:
         def visit(name: str, prior: Declaration) -> Array:
-            if _form_of(model, name, prior):
+            if _form_of(model, name, prior) not in (None, Quantiles):
                 standardised.append(name)
             if not isinstance(prior, Distribution):
                 without_prior.append(name)

@@ -1,0 +1,166 @@
+"""Mixture priors, whose components the sampler must pass between however narrow or far apart."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import pullback as pb
+from pullback.sampling.transports import Coordinates
+from tests import traps
+from tests.compiling import quick_jit
+from tests.sampling.assertions import assert_moments
+
+SEEDS = 6
+
+
+def fits(model, seeds=SEEDS, **options):
+    """A problem would be a warning, and so an error."""
+    return [pb.sample(model, seed=seed, **options) for seed in range(seeds)]
+
+
+def assert_share(events, exact):
+    """Seeds are on the first axis. Right to a fifth, or to three standard errors between them."""
+    shares = events.reshape(len(events), -1).mean(axis=1)
+    assert abs(shares.mean() - exact) <= max(exact / 5, 3 * stats.sem(shares))
+
+
+def assert_exact(runs, weights, means, sds):
+    """The mean, the tails, and the mass within three sds of the first component."""
+
+    def cdf(x):
+        return stats.norm(means, sds).cdf(np.asarray(x)[..., None]) @ weights
+
+    x, mean = np.stack([fit.draws["x"] for fit in runs], dtype=float), weights @ means
+    assert not any(fit.problems for fit in runs)
+    assert_moments(np.concatenate(x), mean, np.sqrt(weights @ (sds**2 + (means - mean) ** 2)))
+    assert_share(cdf(x) < 0.02, 0.02)
+    assert_share(cdf(x) > 0.98, 0.02)
+    mass = np.diff(cdf(means[0] + np.array([-3, 3]) * sds[0])).item()
+    assert_share(abs(x - means[0]) < 3 * sds[0], mass)
+
+
+@pytest.mark.parametrize(
+    ("name", "sd", "y"),
+    [("spike", 0.01, 1.5), ("spike_in_company", 0.01, 1.5), ("needle", 1e-5, 1)],
+)
+def test_a_spike_gets_its_mass(name, sd, y):
+    runs = fits(traps.SOLVABLE[name]().model)
+    assert_exact(runs, *traps.normal_mixture_posterior(0.5, 0, [sd, 1], y))
+
+
+def normal_mixture(weights, locs, sds, y, noise):
+    data = {"weights": weights, "locs": locs, "sds": sds, "y": y, "noise": noise}
+    return pb.Model(
+        {"x": lambda data: pb.Mixture(data["weights"], pb.Normal(data["locs"], data["sds"]))},
+        lambda x, data: pb.Normal(x, data["noise"]).log_prob(data["y"]),
+        data={name: np.array(x, float) for name, x in data.items()},
+    )
+
+
+CASES = {
+    "a spike of 1e-12, off centre": ([0.5, 0.5], [0.7, 0], [1e-12, 1], 1, 0.5),
+    "data 30 sds out": ([0.5, 0.5], [0, 0], [0.01, 1], 30, 0.1),
+    "data 30 sds below": ([0.5, 0.5], [0, 0], [0.01, 1], -30, 0.1),
+    "separate components": ([0.3, 0.7], [-8, 8], [1, 1], 0, 1e3),
+    "data in one of them": ([0.3, 0.7], [-8, 8], [1, 1], -7, 0.3),
+    "data between them": ([0.5, 0.5], [-8, 8], [1, 1], 1, 0.1),
+    "data far from both": ([0.5, 0.5], [-30, 30], [1, 1], 5, 0.1),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_components_and_data_may_lie_anywhere(name):
+    runs = fits(normal_mixture(*CASES[name]))
+    assert_exact(runs, *traps.normal_mixture_posterior(*CASES[name]))
+
+
+@pytest.mark.filterwarnings("ignore::pullback.SamplingWarning")
+def test_a_posterior_that_borders_on_a_gap_is_right_though_steps_into_it_may_diverge():
+    case = [0.3, 0.7], [-8, 8], [1, 1], -7, 1
+    (fit,) = fits(normal_mixture(*case), 1)
+    assert {problem.kind for problem in fit.problems} <= {"divergences"}
+    assert_moments(fit.draws["x"], -7.5, 0.5**0.5)
+
+
+def test_a_spike_may_be_narrower_than_one_float():
+    case = [0.5, 0.5], [0.75, 0], [1e-12, 1], 1, 0.5
+    (fit,) = fits(normal_mixture(*case), 1, dtype=np.float32)
+    mass = traps.normal_mixture_posterior(*case)[0][0]
+    assert_moments(abs(fit.draws["x"] - 0.75) < 1e-6, mass, (mass * (1 - mass)) ** 0.5)
+
+
+def test_a_weight_and_a_location_may_be_parameters():
+    y = np.array([-1.0, 0, 0.5, 2])
+    model = pb.Model(
+        {
+            "w": pb.Beta(2, 2),
+            "m": pb.Normal(0, 1),
+            "x": lambda w, m: pb.Mixture([w, 1 - w], pb.Normal(m, [1e-8, 1])).expand(4),
+        },
+        lambda x: pb.Normal(x, 1).log_prob(y).sum(),
+    )
+    w, m = np.meshgrid((np.arange(200) + 0.5) / 200, np.linspace(-6, 6, 201))
+    spike = w[..., None] * stats.norm(m[..., None], 1).pdf(y)
+    either = spike + (1 - w[..., None]) * stats.norm(m[..., None], 2**0.5).pdf(y)
+    grid = special.softmax(np.log(either.prod(axis=-1) * w * (1 - w)) - m**2 / 2)
+
+    (draws,) = (fit.draws for fit in fits(model, 1))
+    for name, x in ("w", w), ("m", m):
+        mean = np.sum(grid * x)
+        assert_moments(draws[name], mean, np.sum(grid * (x - mean) ** 2) ** 0.5)
+    mass = np.tensordot(grid, spike / either)
+    assert_moments(abs(draws["x"] - draws["m"][..., None]) < 1e-6, mass, (mass * (1 - mass)) ** 0.5)
+
+
+def with_weights(*parts):
+    return pb.Mixture([0.3, 0.7], parts)
+
+
+FAMILIES = {
+    "gamma": (
+        with_weights(pb.Gamma(2, rate=1e9), pb.Gamma(0.5, rate=1)),
+        (stats.gamma(2, scale=1e-9), stats.gamma(0.5)),
+    ),
+    "beta": (
+        with_weights(pb.Beta(2e3, 6e3), pb.Beta(1, 1)),
+        (stats.beta(2e3, 6e3), stats.beta(1, 1)),
+    ),
+    "heavy tails": (
+        with_weights(pb.Cauchy(1, 1e-6), pb.StudentT(3, 0, 1)),
+        (stats.cauchy(1, 1e-6), stats.t(3)),
+    ),
+    "truncated part": (
+        with_weights(pb.Normal(200, 0.1).truncate(lower=0), pb.HalfNormal(5)),
+        (stats.norm(200, 0.1), stats.halfnorm(0, 5)),
+    ),
+    "truncated whole": (
+        with_weights(pb.Normal(0, 1e-9), pb.Normal(0, 1)).truncate(lower=0),
+        (stats.halfnorm(0, 1e-9), stats.halfnorm()),
+    ),
+    "disjoint": (
+        with_weights(pb.Uniform(0, 1), pb.Uniform(2, 3)),
+        (stats.uniform(0, 1), stats.uniform(2, 1)),
+    ),
+}
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_prior_of_any_family_becomes_one_bell(name):
+    prior, (first, second) = FAMILIES[name]
+    model, own = pb.Model({"x": prior}), Coordinates.identity(1, float)
+
+    def at(v):
+        density = jax.value_and_grad(own.log_density, 1)(model, v)
+        return own.constrain(model, v)[0]["x"], *density
+
+    v = np.linspace(-7, 7, 1401)
+    x, log_density, gradient = quick_jit(lambda v: jax.lax.map(at, v))(jnp.array(v[:, None]))
+    below, above = (
+        0.3 * getattr(first, tail)(x) + 0.7 * getattr(second, tail)(x) for tail in ("cdf", "sf")
+    )
+    np.testing.assert_allclose(np.log(below / above), v * np.sqrt(8 / np.pi + v**2 / 32), atol=1e-6)
+    assert np.exp(log_density).sum() * 0.01 == pytest.approx(1, abs=1e-5)
+    np.testing.assert_allclose(gradient[1:-1, 0], np.gradient(log_density, v)[1:-1], atol=1e-3)
