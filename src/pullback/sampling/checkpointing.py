@@ -17,7 +17,7 @@ import numpy as np
 from pullback.results import Fit
 from pullback.results.checkpoint import CheckpointFile, DiskError
 from pullback.sampling import identity
-from pullback.sampling.continuation import Continuation
+from pullback.sampling.continuation import Continuation, centring_in, latent_arrays
 from pullback.sampling.driver import Driver
 from pullback.sampling.run import Run
 from pullback.sampling.stages import Summary
@@ -90,8 +90,12 @@ class Checkpoint:
         summaries = tuple(Summary(*row) for row in summaries)
         warmup.replay(History(summaries, tuple(events), arrays.pop("landmarks"), num_gradients))
         layout = self._driver.layout
-        like = warmup.start.coordinates, first_chains(warmup.target, warmup.start.point, layout)
-        coordinates, chains = jax.tree.unflatten(jax.tree.structure(like), arrays.values())
+        start = warmup.start.coordinates
+        start = start._replace(centring=centring_in(arrays, warmup.target.identity.centring))
+        like = start, first_chains(warmup.target, warmup.start.point, layout)
+        coordinates, chains = jax.tree.map_with_path(
+            lambda path, _: arrays[jax.tree_util.keystr(path)], like
+        )
         spare = (0, 0), (0, layout.rows - chains.trace.position.shape[1]), (0, 0)
         chains = chains._replace(trace=Trace(*(np.pad(x, spare) for x in chains.trace)))
         return self._driver.place([coordinates], [chains]), done
@@ -118,6 +122,7 @@ class Checkpoint:
             window = chains._replace(trace=chains.trace.window)
             text = json.dumps([history.summaries, history.events, history.num_gradients, done])
             arrays = {"history": np.asarray(text), "landmarks": history.landmarks}
+            arrays |= latent_arrays(coordinates.centring)
             leaves = jax.tree.leaves_with_path((coordinates, window))
             self._file.save_warmup(arrays | {jax.tree_util.keystr(path): x for path, x in leaves})
 

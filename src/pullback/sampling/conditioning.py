@@ -5,9 +5,8 @@ from __future__ import annotations
 import jax
 import numpy as np
 
-from pullback.base.batches import in_batches
 from pullback.base.hoisting import varying_work
-from pullback.sampling.adaptation.latent import Declarations, derivatives, find_block
+from pullback.sampling.adaptation.latent import Declarations, find_block, hessian_products, nonlinear_shares
 from pullback.sampling.backend.layout import lanes_for
 from pullback.sampling.kernels import Point
 from pullback.sampling.settings import STARTS
@@ -19,26 +18,35 @@ from pullback.sampling.transports.conditional import ConditionalGaussian
 from pullback.sampling.transports.latent import LatentBlock
 
 
+def hidden_scales(target: Target, coordinates: Coordinates, z: np.ndarray) -> np.ndarray:
+    """`nonlinear_shares`, from draws. It compiles nothing."""
+    metric, plain = coordinates.metric, coordinates._replace(metric=target.identity.metric)
+    return nonlinear_shares(
+        target.programs.once(Declarations.of, target.model),
+        lambda v: target.evaluate(plain, v).point.gradient,
+        metric.on_host(z).astype(float),
+        metric.scale,
+    )
+
+
 def search(
-    target: Target, centring: PartialCentring, u: np.ndarray, max_work: float
+    target: Target, coordinates: Coordinates, z: np.ndarray, u: np.ndarray, max_work: float
 ) -> tuple[ConditionalGaussian, float] | None:
-    """A transport for these draws, and the work of a density through it, if that is low enough."""
-    programs, lanes = target.programs, lanes_for(target.model)
+    """A transport for some draws, and the work that it adds to the density, if that is not more."""
+    programs, lanes, centring = target.programs, lanes_for(target.model), coordinates.centring
 
-    def probe(points: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        def batch(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            arrays = (x[rows].astype(target.dtype) for x in (points, directions))
-            count = np.int32(len(np.unique(rows)))
-            return target.call(derivatives, *arrays, count, lanes=lanes)
+    def batch(rows: np.ndarray) -> np.ndarray:
+        padded = np.pad(rows, ((0, STARTS - len(rows)), (0, 0)))
+        args = u[-1].astype(target.dtype), padded.astype(target.dtype), np.int32(len(rows))
+        return target.call(hessian_products, *args, lanes=lanes)[: len(rows)]
 
-        target.num_gradients += 2 * len(points)
-        return in_batches(batch, np.arange(len(points)), STARTS)
+    def times_hessian(rows: np.ndarray) -> np.ndarray:
+        target.num_gradients += len(rows)
+        return np.vstack([batch(rows[i : i + STARTS]) for i in range(0, len(rows), STARTS)])
 
     declared = programs.once(Declarations.of, target.model)
-    if (declared.roles == "held").all():
-        return None
-    precision = float(np.finfo(target.dtype).eps)
-    if (block := find_block(declared, probe, u, precision, max_work)) is None:
+    is_hyperparameter, precision = hidden_scales(target, coordinates, z) > 0, np.finfo(target.dtype).eps
+    if (block := find_block(declared, is_hyperparameter, times_hessian, float(precision), max_work)) is None:
         return None
     block, work = programs.once(_with_work, target.model, block)
     is_held = ~np.isin(np.arange(u.shape[1]), block.elements)

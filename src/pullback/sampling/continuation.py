@@ -22,6 +22,8 @@ from pullback.sampling.state import Chains, Moments, Tally
 from pullback.sampling.transports import Coordinates
 from pullback.sampling.transports.affine import Dense, LowRank, affine
 from pullback.sampling.transports.centring import PartialCentring
+from pullback.sampling.transports.conditional import ConditionalGaussian
+from pullback.sampling.transports.latent import LatentBlock
 
 
 class Continuation(NamedTuple):
@@ -56,7 +58,7 @@ class Continuation(NamedTuple):
             metric = metric._replace(basis=np.pad(metric.basis, ((0, spare), (0, 0))))
         stage = json.loads(stored["stage"].item())
         return cls(
-            Coordinates(metric, read(PartialCentring, "centring")),
+            Coordinates(metric, centring_in(stored, read(PartialCentring, "centring"))),
             read(Point, "point"),
             stored["key"],
             read(Moments, "moments"),
@@ -67,6 +69,9 @@ class Continuation(NamedTuple):
 
     def arrays(self) -> dict[str, np.ndarray]:
         metric, centring = self.coordinates
+        latent = latent_arrays(centring)
+        if isinstance(centring, ConditionalGaussian):
+            centring = centring.centring
         if isinstance(metric, LowRank):
             metric = metric._replace(basis=metric.basis[: metric.rank])
         groups = {
@@ -85,6 +90,7 @@ class Continuation(NamedTuple):
                 for name in ("key", "landmarks", "first", "done", "spacing")
             },
             "stage": json.dumps(stage),
+            **latent,
         }
         return {name: np.array(x) for name, x in arrays.items()}
 
@@ -93,6 +99,22 @@ class Continuation(NamedTuple):
             lambda x: x[:, None].repeat(layout.scouts, 1), (self.point, self.key)
         )
         return Chains.at(point, key, layout.rows)._replace(moments=self.moments)
+
+
+def latent_arrays(centring: PartialCentring | ConditionalGaussian) -> dict[str, np.ndarray]:
+    """What a conditional Gaussian adds to partial centring."""
+    if isinstance(centring, PartialCentring):
+        return {}
+    arrays = centring.block.arrays() | {"anchor": centring.anchor}
+    return {f"latent.{name}": x for name, x in arrays.items()}
+
+
+def centring_in(
+    stored: Mapping[str, np.ndarray], centring: PartialCentring
+) -> PartialCentring | ConditionalGaussian:
+    """With any `latent_arrays` that are stored."""
+    own = {k.removeprefix("latent."): x for k, x in stored.items() if k.startswith("latent.")}
+    return ConditionalGaussian(centring, own["anchor"], LatentBlock.stored(own)) if own else centring
 
 
 def describe_parameters(model: Model) -> str:

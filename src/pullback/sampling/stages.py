@@ -37,7 +37,7 @@ class Stage(NamedTuple):
     refit: bool = False  # Learn the metric.
     recentre: bool = False  # Learn the partial centring first.
     # What the host does to the chains first: see `starts.py`, `regions.py` and `conditioning.py`.
-    prelude: Literal["", "restart", "commit", "regroup", "condition", "anchor", "release"] = ""
+    prelude: Literal["", "restart", "commit", "regroup", "probe", "condition", "anchor", "release"] = ""
     max_work: float = 0.0  # That a transport may add to the density, if it is to pay.
 
 
@@ -62,5 +62,5 @@ class Summary(NamedTuple):
     jump: Numbers = 1.0  # One less the lag-1 autocorrelation, of the slowest axis or square.
     # Either way: the worst factor by which an axis was not whitened in the stage.
     misfit: Numbers = 1.0
-    # After a search: what the transport adds to the density's work. 0 if none was found.
-    work: Numbers = 0.0
+    # After a probe, the largest nonlinear share. After a search, the work that the transport adds.
+    found: Numbers = 0.0  # 0 if there is none.

@@ -22,6 +22,7 @@ from pullback.sampling.settings import MIN_CHAINS, STARTS
 from pullback.sampling.target import Target
 from pullback.sampling.transports import Coordinates
 from pullback.sampling.transports.affine import diagonal
+from pullback.sampling.transports.centring import PartialCentring
 from pullback.sampling.transports.quantiles import has_quantiles
 
 # A start moves towards its centre, by this factor, for as long as that gains more than this much
@@ -92,9 +93,10 @@ def start_from(target: Target, earlier: Continuation, fresh: Start, *, keep_star
     """The coordinates of a fit to other data, and its last draws if they are usable."""
     settings, (chains, scouts) = target.settings, fresh.point.log_density.shape
     coordinates = jax.tree.map(
-        lambda x, like: x.astype(like.dtype), earlier.coordinates, fresh.coordinates
+        lambda x: x.astype(target.dtype) if x.dtype.kind == "f" else x, earlier.coordinates
     )
-    if settings.warmup is None:  # It is put on trial, and tuned afresh if that fails.
+    # It is put on trial, and tuned afresh if that fails.
+    if settings.warmup is None and isinstance(coordinates.centring, PartialCentring):
         coordinates = coordinates._replace(centring=coordinates.centring.with_quantiles())
     count, last = settings.superchains or chains, earlier.point.position
     point = target.evaluate(coordinates, last[np.arange(count) * len(last) // count]).point

@@ -123,18 +123,21 @@ class Warmup:
         return jax.tree.map(lambda x: x[chosen], (point, factor))
 
     def change_coordinates(self, driver: Driver, state: RunState) -> tuple[RunState, float]:
-        """Into a conditional Gaussian, to a new anchor, or out of it. Also the work that it adds."""
+        """Into a conditional Gaussian, to a new anchor, or out of it. Also `Summary.found`."""
         assert self.stage is not None and self._previous is not None
         target, (old,) = self.target, driver.executor.fetch(state.coordinates)
         ((*_, trace),), drawn = driver.inspect(state), self._previous.draws
-        z = np.concatenate(trace.position[:, drawn // 2 : drawn])
-        u, work = target.evaluate(old, z[:: -(-len(z) // _MAX_DRAWS_SEEN)]).u, 0.0
+        z = np.concatenate(trace.position[:, drawn // 4 : drawn])
+        z = z[:: -(-len(z) // _MAX_DRAWS_SEEN)]
+        if self.stage.prelude == "probe":
+            return state, float(conditioning.hidden_scales(target, old, z).max())
+        u, work = target.evaluate(old, z).u, 0.0
         centring: Any = old.centring
         if self.stage.prelude == "anchor":
             centring = conditioning.anchored(centring, u)
         elif self.stage.prelude == "release":
             centring = centring.centring
-        elif found := conditioning.search(target, centring, u, self.stage.max_work):
+        elif found := conditioning.search(target, old, z, u, self.stage.max_work):
             centring, work = found
             driver.compile_ahead(old._replace(centring=centring))
         else:
@@ -176,9 +179,9 @@ def run_warmup(
         stages, firsts = [each.stage or idle for each in warmups], [w.transitions for w in warmups]
         summaries = [Summary(*[0.0] * len(Summary._fields))] * len(stages)
         with np.errstate(all="ignore"):
-            if stages[0].prelude in ("condition", "anchor", "release"):  # A batch has none.
-                state, work = warmups[0].change_coordinates(driver, state)
-                summaries = [summaries[0]._replace(work=work)]
+            if stages[0].prelude in ("probe", "condition", "anchor", "release"):  # A batch has none.
+                state, found = warmups[0].change_coordinates(driver, state)
+                summaries = [summaries[0]._replace(found=found)]
             elif not begin and any(stage.prelude for stage in stages):
                 state = _after_preludes(driver, warmups, state)
         if any(stage.draws for stage in stages):

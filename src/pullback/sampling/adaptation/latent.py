@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +18,9 @@ from pullback.sampling.transports.latent import LatentBlock
 from pullback.sparse.factorisations import Dense, Elimination
 from pullback.sparse.patterns import graph_of, recover
 
-# The gradient of the undeclared terms at each row of u, and its derivative along each direction.
-Derivatives = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-
-_PROBES = 8
+_PROBES = 15
 _MAX_HYPERPARAMETERS, _MAX_FALSE_LEADS = 32, 3
-_NONLINEAR_SHARE = 0.02  # Of a gradient's variance.
+_LINEAR = 0.02  # A nonlinear share that is too small to matter.
 
 
 class Declarations(NamedTuple):
@@ -48,27 +45,27 @@ class Declarations(NamedTuple):
         return cls(np.repeat(roles, sizes), np.repeat(sizes == 1, sizes), np.hstack(patterns))
 
 
-def derivatives(model: Model, u: Array, directions: Array, count: Array, *, lanes: int) -> Any:
-    """`Derivatives`, at the first few rows."""
+def hessian_products(model: Model, u: Array, rows: Array, count: Array, *, lanes: int) -> Array:
+    """Of the `undeclared` terms, with the first few rows."""
+    values = model.evaluate(u).values
+    priors = priors_given(model, values)
+    names = [name for name, prior in priors.items() if role_of(model, name, prior) != "held"]
 
-    def at(row: tuple[Array, Array]) -> Any:
-        values = model.evaluate(row[0]).values
-        priors = priors_given(model, values)
-        names = [name for name, prior in priors.items() if role_of(model, name, prior) != "held"]
+    def density(u: Array) -> Array:
+        return undeclared(model, values, {name: model.split(u)[name] for name in names})
 
-        def density(u: Array) -> Array:
-            return undeclared(model, values, {name: model.split(u)[name] for name in names})
-
-        return jax.jvp(jax.grad(density), row[:1], row[1:])
-
-    return map_rows(at, (u, directions), count, lanes)
+    return map_rows(jax.linearize(jax.grad(density), u)[1], rows, count, lanes)
 
 
 def find_block(
-    declared: Declarations, probe: Derivatives, u: np.ndarray, precision: float, max_work: float
+    declared: Declarations,
+    is_hyperparameter: np.ndarray,
+    times_hessian: Callable[[np.ndarray], np.ndarray],
+    precision: float,
+    max_work: float,
 ) -> LatentBlock | None:
-    """From draws of ``u``. None if it would add nothing to partial centring, or cost too much."""
-    is_latent = (declared.roles != "held") & ~hyperparameters(declared, probe, u)
+    """None if it would add nothing to partial centring, or cost too much."""
+    is_latent = (declared.roles != "held") & ~is_hyperparameter
     elements, size = np.flatnonzero(is_latent), int(is_latent.sum())
     if not size:
         return None
@@ -76,7 +73,7 @@ def find_block(
     def times(vectors: np.ndarray) -> np.ndarray:
         directions = np.zeros((len(vectors), len(is_latent)))
         directions[:, elements] = vectors
-        return probe(np.broadcast_to(u[-1], directions.shape), directions)[1][:, elements]
+        return times_hessian(directions)[:, elements]
 
     if (hessian := recover(times, size, precision)) is None:
         return None
@@ -84,50 +81,48 @@ def find_block(
     pattern = pattern[:, pattern[0] >= pattern[1]]
     pattern = pattern[:, np.lexsort(pattern)]
     graph = graph_of(size, *np.hstack([pattern, np.searchsorted(elements, declared.pattern)]))
-    has_own = (declared.roles[~is_latent] == "undeclared").any()
-    if graph.nnz == size and not has_own and not (declared.roles[elements] == "undeclared").any():
+    if graph.nnz == size and not is_hyperparameter.any():
         return None
     dense = Dense(size).work
     elimination = Elimination.of(graph, not on_cpu(), min(dense, max_work))
     return LatentBlock(elements, pattern, elimination) if elimination or dense < max_work else None
 
 
-def hyperparameters(declared: Declarations, probe: Derivatives, u: np.ndarray) -> np.ndarray:
-    """Which elements set the curvature of others, behind the back of the declared priors.
+def nonlinear_shares(
+    declared: Declarations,
+    gradients: Callable[[np.ndarray], np.ndarray],
+    v: np.ndarray,
+    scale: np.ndarray,
+) -> np.ndarray:
+    """For each element that sets the curvature of others, their share in its gradient's variance.
 
-    The gradient in such an element is a quadratic form in the others. So it changes alike when they
-    move from their mean to a draw, and when they move as far the opposite way.
+    That gradient is a quadratic form in them. So it changes alike when they move from their mean
+    to a draw, and when they move as far the opposite way. ``scale`` is the metric's.
     """
-    centre, spread = u.mean(axis=0), u.std(axis=0)
-    moves = u[np.arange(_PROBES) * len(u) // _PROBES] - centre
+    centre, spread = v.mean(axis=0), v.std(axis=0)
+    moves, steepness = v[np.arange(_PROBES) * len(v) // _PROBES] - centre, spread / scale**2
 
-    def even_changes(is_still: np.ndarray, element: int) -> tuple[np.ndarray, float]:
-        """Of the gradient. Also the element's own curvature, which is its gradient's variance."""
-        points = centre + np.vstack([0 * centre, moves, -moves]) * ~is_still
-        unit = np.broadcast_to(np.arange(len(centre)) == element, points.shape)
-        gradients, curvatures = probe(points, unit)
-        return gradients[1:].reshape(2, _PROBES, -1).mean(axis=0) - gradients[0], -curvatures[0, element]
+    def even_changes(is_still: np.ndarray) -> np.ndarray:
+        found = gradients(centre + np.vstack([0 * centre, moves, -moves]) * ~is_still)
+        return (found[1:].reshape(2, _PROBES, -1).mean(axis=0) - found[0]) / steepness
 
     def is_definite(changes: np.ndarray) -> np.ndarray:
-        return (changes > 0).all(axis=0) | (changes < 0).all(axis=0)
+        return np.abs(np.sign(changes).sum(axis=0)) >= _PROBES - 2
 
-    is_held, is_open = declared.roles == "held", declared.roles == "undeclared"
-    found, false_leads = np.zeros_like(is_open), 0
-    changes = even_changes(is_held, 0)[0]
-    while found.sum() < _MAX_HYPERPARAMETERS:
-        effect = np.nan_to_num(np.abs(np.median(changes, axis=0)) * spread)
+    is_still, is_open = declared.roles == "held", declared.roles == "undeclared"
+    shares, false_leads = np.zeros(len(centre)), 0
+    changes = even_changes(is_still) if is_open.any() else moves
+    while np.count_nonzero(shares) < _MAX_HYPERPARAMETERS:
         may_lead = declared.is_alone | (is_definite(changes) & (false_leads < _MAX_FALSE_LEADS))
-        is_suspect = is_open & may_lead & ~(np.abs(changes) * spread < _NONLINEAR_SHARE).all(axis=0)
-        if not is_suspect.any():
+        if not (is_suspect := is_open & may_lead & (changes.var(axis=0) > _LINEAR)).any():
             break
-        element = int(np.where(is_suspect, effect, -1).argmax())
-        is_open[element] = False
+        effect = np.abs(np.median(changes, axis=0)) * steepness * spread  # On the log density.
+        element = np.where(is_suspect, effect, -1).argmax()
         # Held still, its own nonlinearity is out of the way.
-        trial, curvature = even_changes(is_held | found | (np.arange(len(found)) == element), element)
-        own = trial[:, element]
-        is_felt = not own.var() <= _NONLINEAR_SHARE * abs(curvature)
-        if is_felt and (declared.is_alone[element] or is_definite(own)):
-            found[element], changes = True, trial
+        is_open[element], is_still[element] = False, True
+        own = (trial := even_changes(is_still))[:, element]
+        if own.var() > _LINEAR and (declared.is_alone[element] or is_definite(own)):
+            shares[element], changes = own.var(), trial
         else:
-            false_leads += not declared.is_alone[element]
-    return found
+            is_still[element], false_leads = False, false_leads + (not declared.is_alone[element])
+    return shares

@@ -147,12 +147,14 @@ class _Policy:
         if summary is None or not self.options.may_condition:
             return
         before = self.slowness(summary)
-        if os.environ.get("V"): print("   before", round(before,2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "work", self.options.work)
-        if before < float(os.environ.get("TRIG", 3)):
+        share = (yield Stage(self.options.kernel, self.tuning, 0, prelude="probe")).found
+        if os.environ.get("V"): print("   before", round(before,2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "work", self.options.work, "share", round(share,2))
+        if share > 0.1: before = max(before, 10)
+        if before < float(os.environ.get("TRIG", 5)):
             return
         work = self.options.work + _WORK_OF_A_DRAW
         found = yield Stage(self.options.kernel, self.tuning, 0, prelude="condition", max_work=work * before * float(os.environ.get("ROOM", 1)))
-        if not found.work:
+        if not found.found:
             return
         self.tuning, self.prelude = Controls(), ""
         for _ in range(2):
@@ -160,11 +162,11 @@ class _Policy:
             if os.environ.get("V"): print("   mid", round(self.slowness(summary),2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "unst", summary.unstable, "strays", summary.strays)
             yield Stage(self.options.kernel, self.tuning, 0, prelude="anchor")
         summary = yield from self.learn()
-        if os.environ.get("V"): print("   after", round(self.slowness(summary),2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "work x", round(1+found.work/work,1), "unst", summary.unstable)
+        if os.environ.get("V"): print("   after", round(self.slowness(summary),2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "work x", round(1+found.found/work,1), "unst", summary.unstable)
 
     def slowness(self, summary: Summary) -> float:
         """The gradients for an effective draw, as a multiple of those for a unit Gaussian."""
-        return summary.widest_sd**2 * max(1, self.unit_step_size / self.tuning.step_size)
+        return summary.widest_sd**4 * max(1, self.unit_step_size / self.tuning.step_size)
 
     def settle(self) -> Stages[Summary | None]:
         """Tune the step size to the final metric, which is learnt again if the chains disagree."""
