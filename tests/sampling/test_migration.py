@@ -119,10 +119,10 @@ def test_a_checkpoint_of_a_mixture_resumes_in_its_own_coordinates(copy):
 
 
 def test_a_tuning_that_left_a_mixture_centred_does_not_hide_a_spike():
-    prior = pb.Mixture([0.5, 0.5], pb.Normal(0.5, [1e-9, 1]))
+    prior = pb.Mixture([0.3, 0.7], pb.Normal(0.5, [1e-9, 1]))
     model = pb.Model({"x": prior, "scale": pb.LogNormal(0, 0.2), "child": mixed_child})
     fit = pb.sample(model, seed=1, tuning=pb.load(FOLDER / "mixture.fit"))
-    assert_moments(abs(fit.draws["x"] - 0.5) < 1e-7, 0.5, 0.5)
+    assert_moments(abs(fit.draws["x"] - 0.5) < 1e-7, 0.3, 0.21**0.5)
 
 
 def test_a_checkpoint_in_warm_up_begins_again(copy):

@@ -103,7 +103,8 @@ def component_modes(prior: Numbers) -> tuple[Array, Array]:
 
     The mixture may be truncated. A mode that is cut off, or rounds onto a bound, has a stand-in.
     """
-    mixture = prior.base.expand(prior.batch_shape) if isinstance(prior, Truncated) else prior
+    base: Numbers = prior.base if isinstance(prior, Truncated) else prior
+    mixture = base.expand(prior.batch_shape)
     zeros = jnp.zeros(prior.batch_shape)
     parts = (_in_mixture(mixture, part, zeros) for part in mixture.components)
     modes, widths = (jnp.stack([x + zeros for x in each]) for each in zip(*parts, strict=True))
