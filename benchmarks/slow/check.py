@@ -21,12 +21,13 @@ from pymc.model.transform.conditioning import remove_value_transforms
 
 from benchmarks.peers.cases import BUILDERS, data_of, forms_of
 from benchmarks.peers.suites import SLOW
+from benchmarks.slow.dynamics import ROUGH_RATES
 
 _POINTS = 3
 _TOLERANCE = 1e-5
 # Where the origin is outside the support, or so far out that rounding would hide an error.
 _CENTRES = {"uk_drivers": {"sigma": -4.0}, "accel_gp": {"length": -3.0, "noise_length": -3.0}}
-_CENTRES["lotka_volterra"] = {"theta": np.log([0.5, 0.03, 0.8, 0.03]), "z_init": 2.0}
+_CENTRES["lotka_volterra"] = {"theta": np.log(ROUGH_RATES), "z_init": 2.0}
 
 
 def _form(name: str, library: str, data: dict):

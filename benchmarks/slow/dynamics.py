@@ -2,6 +2,8 @@
 
 LORENZ_STEP = 0.02
 STEPS_A_YEAR = 4
+# Where peers start. From the prior, some of their chains get caught in a minor mode.
+ROUGH_RATES = (0.5, 0.03, 0.8, 0.03)
 
 
 def lorenz_step(a, b, c):

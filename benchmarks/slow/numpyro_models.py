@@ -12,7 +12,7 @@ from numpyro.distributions import constraints
 from numpyro.infer import init_to_median, init_to_value
 
 from benchmarks.peers.numpyro_models import flat, non_centred, normal
-from benchmarks.slow.dynamics import LORENZ_STEP, lorenz_step
+from benchmarks.slow.dynamics import LORENZ_STEP, ROUGH_RATES, lorenz_step
 from benchmarks.slow.solver import log_populations
 from benchmarks.slow.waves import cosines
 
@@ -26,7 +26,12 @@ OPTIONS = {
         "init_strategy": init_to_value(values={"sigma": np.array([0.005, 0.01, 0.1])}),
     },
     "accel_gp": {"target_accept_prob": 0.95, "init_strategy": init_to_median},
-    "lotka_volterra": {"dense_mass": True, "init_strategy": init_to_median},
+    "lotka_volterra": {
+        "dense_mass": True,
+        "init_strategy": init_to_value(
+            values={"theta": np.array(ROUGH_RATES), "z_init": np.array([30.0, 4.0])}
+        ),
+    },
 }
 
 
@@ -66,12 +71,16 @@ def sp500(y):
 
 
 def item_response(student, question, y):
-    """The data pin down each student's skill, so that is centred on the mean."""
-    mean = normal("mean", 0.75, 1)
-    skill = normal("skill", mean, 1, student.max() + 1)
-    deterministic("ability", skill - mean)
-    difficulty = normal("difficulty", 0, 1, question.max() + 1)
-    sample("y", dist.Bernoulli(logits=skill[student] - difficulty[question]), obs=y)
+    """Skills are centred, and measured from the mean difficulty, which the data cannot see."""
+    questions = question.max() + 1
+    shift = normal("shift", 0, questions**-0.5)
+    relative = sample("relative", dist.ZeroSumNormal(1, (questions,)))
+    mean_skill = normal("mean_skill", 0.75 - shift, 1)
+    skill = normal("skill", mean_skill, 1, student.max() + 1)
+    deterministic("mean", mean_skill + shift)
+    deterministic("ability", skill - mean_skill)
+    deterministic("difficulty", relative + shift)
+    sample("y", dist.Bernoulli(logits=skill[student] - relative[question]), obs=y)
 
 
 def cox(distance, mean, log_extent, y):

@@ -1,13 +1,21 @@
 """The slow posteriors for nutpie, in the same forms as NumPyro's. Call one in a ``pm.Model``."""
 
+import math
+
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.transforms import Ordered, ZeroSumTransform
 
-from benchmarks.peers.pymc_models import non_centred, recurrence
-from benchmarks.slow.dynamics import LORENZ_STEP, STEPS_A_YEAR, lorenz_step, predation_step
+from benchmarks.peers.pymc_models import non_centred
+from benchmarks.slow.dynamics import (
+    LORENZ_STEP,
+    ROUGH_RATES,
+    STEPS_A_YEAR,
+    lorenz_step,
+    predation_step,
+)
 from benchmarks.slow.waves import cosines
 
 # Arguments of `nutpie.sample`, where its defaults diverge.
@@ -15,6 +23,8 @@ OPTIONS = {
     name: {"target_accept": 0.95}
     for name in ("brownian", "lorenz", "election", "uk_drivers", "accel_gp")
 }
+# Models whose chains, if their starts are jittered, get caught in minor modes.
+FIXED_STARTS = {"lotka_volterra"}
 
 
 def funnel():
@@ -47,20 +57,35 @@ def lorenz(n, seen, y):
     pm.Normal("y", x[seen, 0], pm.LogNormal("noise", -1, 1), observed=y)
 
 
+def _autoregression(rho, shocks, n):
+    """In blocks, by two matrix products. PyTensor's scan takes over ten times as long."""
+    size = math.ceil(n**0.5)
+    index = np.arange(size)
+    lags = np.maximum(index - index[:, None], 0)
+    blocks = pt.concatenate([shocks, np.zeros(size**2 - n)]).reshape((size, size))
+    within = pt.dot(blocks, (rho**index)[lags] * np.tri(size).T)
+    carried = pt.dot(within[:, -1], (rho ** (size * index))[np.maximum(lags - 1, 0)] * (lags > 0))
+    return (within + pt.outer(carried, rho ** (index + 1))).ravel()[:n]
+
+
 def sp500(y):
     rho = 2 * pm.Beta("p", 20, 1.5) - 1
     shocks = pm.HalfCauchy("sigma", 2) * pm.Normal("z", shape=len(y))
-    path = recurrence(shocks[0] / pt.sqrt(1 - rho**2), rho, shocks[1:])
+    path = _autoregression(rho, shocks[0].set(shocks[0] / pt.sqrt(1 - rho**2)), len(y))
     h = pm.Deterministic("h", pm.Cauchy("mu", 0, 5) + path)
     pm.Potential("y", -0.5 * (h + y**2 * pt.exp(-h)))
 
 
 def item_response(student, question, y):
-    mean = pm.Normal("mean", 0.75, 1)
-    skill = pm.Normal("skill", mean, 1, shape=int(student.max()) + 1)
-    pm.Deterministic("ability", skill - mean)
-    difficulty = pm.Normal("difficulty", shape=int(question.max()) + 1)
-    logits = skill[student] - difficulty[question]
+    questions = int(question.max()) + 1
+    shift = pm.Normal("shift", 0, questions**-0.5)
+    relative = pm.ZeroSumNormal("relative", shape=questions)
+    mean_skill = pm.Normal("mean_skill", 0.75 - shift, 1)
+    skill = pm.Normal("skill", mean_skill, 1, shape=int(student.max()) + 1)
+    pm.Deterministic("mean", mean_skill + shift)
+    pm.Deterministic("ability", skill - mean_skill)
+    pm.Deterministic("difficulty", relative + shift)
+    logits = skill[student] - relative[question]
     pm.Potential("y", -pt.softplus((1.0 - 2 * y) * logits))
 
 
@@ -137,8 +162,8 @@ def accel_gp(basis, frequencies, noise_basis, noise_frequencies, y):
 
 def lotka_volterra(y):
     means, sds = [1, 0.05, 1, 0.05], [0.5, 0.05, 0.5, 0.05]
-    theta = pm.TruncatedNormal("theta", means, sds, lower=0, initval=means)
-    start = pt.log(pm.LogNormal("z_init", np.log(10), 1, shape=2))
+    theta = pm.TruncatedNormal("theta", means, sds, lower=0, initval=np.array(ROUGH_RATES))
+    start = pt.log(pm.LogNormal("z_init", np.log(10), 1, shape=2, initval=y[0]))
     path = pytensor.scan(
         lambda prey, predators, *theta: predation_step(prey, predators, theta, pt.exp),
         outputs_info=[start[0], start[1]],

@@ -18,7 +18,8 @@ def prepare(job, data, adaptation):
     options = getattr(models, "OPTIONS", {}).get(job.model, {})
     with pm.Model() as model:
         getattr(models, job.model)(**data)
-    compiled = nutpie.compile_pymc_model(model, var_names=job.names)
+    jittered = set() if job.model in getattr(models, "FIXED_STARTS", ()) else None
+    compiled = nutpie.compile_pymc_model(model, var_names=job.names, jitter_rvs=jittered)
     # As `pm.sample` does: the chains fill the cores, and BLAS threads would fight them.
     threadpool_limits(max(1, cores() // job.chains), user_api="blas")
 
