@@ -45,8 +45,8 @@ def hoist_constants(
     return hoisted if saved else fn
 
 
-def varying_work(fn: Callable[..., Any], *example: Any) -> float:
-    """`work_of` what is left of ``fn`` without its constants, and without what it does not use."""
+def varying_work(fn: Callable[[Any, Any], Any], fixed: Any, x: Any) -> float:
+    """`work_of` the part of ``fn(fixed, x)`` that depends on the array ``x``, and is used."""
 
     def needed(program: Any, varies: Sequence[bool]) -> float:
         jaxpr, total = opened(program)[0], 0.0
@@ -65,8 +65,7 @@ def varying_work(fn: Callable[..., Any], *example: Any) -> float:
                 total += needed(callee(equation), flags(equation)) if is_call else work_in(equation)
         return total
 
-    program = jax.make_jaxpr(fn)(*example)
-    return needed(program, [True] * len(program.in_avals))
+    return needed(jax.make_jaxpr(fn)(fixed, x), [False] * len(jax.tree.leaves(fixed)) + [True])
 
 
 def _save(program: Any, args: Sequence[Any], least: int) -> tuple[Saved, list[Any]]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from pullback.base.hoisting import varying_work
-from pullback.sampling.adaptation.latent import Declarations, find_block, hessian_products, nonlinear_shares
+from pullback.model import Model
+from pullback.sampling.adaptation.latent import Declarations, find_block, hessian_products, hyperparameters
 from pullback.sampling.backend.layout import lanes_for
 from pullback.sampling.kernels import Point
 from pullback.sampling.settings import STARTS
@@ -19,9 +21,9 @@ from pullback.sampling.transports.latent import LatentBlock
 
 
 def hidden_scales(target: Target, coordinates: Coordinates, z: np.ndarray) -> np.ndarray:
-    """`nonlinear_shares`, from draws. It compiles nothing."""
+    """`hyperparameters`, from draws. It compiles nothing."""
     metric, plain = coordinates.metric, coordinates._replace(metric=target.identity.metric)
-    return nonlinear_shares(
+    return hyperparameters(
         target.programs.once(Declarations.of, target.model),
         lambda v: target.evaluate(plain, v).point.gradient,
         metric.on_host(z).astype(float),
@@ -79,8 +81,9 @@ def moved_into(
     return Coordinates(metric, centring), jax.tree.map(lambda x: x.astype(target.dtype), whitened)
 
 
-def _with_work(model, block: LatentBlock) -> tuple[LatentBlock, float]:
+def _with_work(model: Model, block: LatentBlock) -> tuple[LatentBlock, float]:
     """The block is returned so that an equal one from an earlier run, with its tapes, is reused."""
-    zeros = jax.numpy.zeros(model.dimension)
+    zeros = jnp.zeros(model.dimension)
     transport = ConditionalGaussian(PartialCentring(zeros, zeros), zeros[block.elements], block)
-    return block, varying_work(lambda w: transport.gaussian(model, w), zeros) + block.factorisation.work
+    expansion = varying_work(lambda fixed, w: fixed[0].gaussian(fixed[1], w), (transport, model), zeros)
+    return block, expansion + block.factorisation.work

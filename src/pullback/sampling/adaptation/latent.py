@@ -13,6 +13,7 @@ from jax import Array
 from pullback.base.batches import map_rows
 from pullback.model import Model
 from pullback.sampling.backend.devices import on_cpu
+from pullback.sampling.transports.affine import DENSE_UP_TO
 from pullback.sampling.transports.conditional import Role, priors_given, role_of, undeclared
 from pullback.sampling.transports.latent import LatentBlock
 from pullback.sparse.factorisations import Dense, Elimination
@@ -67,7 +68,8 @@ def find_block(
     """None if it would add nothing to partial centring, or cost too much."""
     is_latent = (declared.roles != "held") & ~is_hyperparameter
     elements, size = np.flatnonzero(is_latent), int(is_latent.sum())
-    if not size:
+    is_constant = not is_hyperparameter.any() and (declared.roles[elements] == "undeclared").all()
+    if not size or (is_constant and size <= DENSE_UP_TO):  # The metric does as much.
         return None
 
     def times(vectors: np.ndarray) -> np.ndarray:
@@ -88,13 +90,15 @@ def find_block(
     return LatentBlock(elements, pattern, elimination) if elimination or dense < max_work else None
 
 
-def nonlinear_shares(
+def hyperparameters(
     declared: Declarations,
     gradients: Callable[[np.ndarray], np.ndarray],
     v: np.ndarray,
     scale: np.ndarray,
 ) -> np.ndarray:
-    """For each element that sets the curvature of others, their share in its gradient's variance.
+    """For each element that sets the curvature of others, how tightly they confine it. Else 0.
+
+    Confinement is the ratio of its variance to its variance given them.
 
     That gradient is a quadratic form in them. So it changes alike when they move from their mean
     to a draw, and when they move as far the opposite way. ``scale`` is the metric's.
@@ -110,9 +114,9 @@ def nonlinear_shares(
         return np.abs(np.sign(changes).sum(axis=0)) >= _PROBES - 2
 
     is_still, is_open = declared.roles == "held", declared.roles == "undeclared"
-    shares, false_leads = np.zeros(len(centre)), 0
+    found, false_leads = np.zeros(len(centre)), 0
     changes = even_changes(is_still) if is_open.any() else moves
-    while np.count_nonzero(shares) < _MAX_HYPERPARAMETERS:
+    while np.count_nonzero(found) < _MAX_HYPERPARAMETERS:
         may_lead = declared.is_alone | (is_definite(changes) & (false_leads < _MAX_FALSE_LEADS))
         if not (is_suspect := is_open & may_lead & (changes.var(axis=0) > _LINEAR)).any():
             break
@@ -122,7 +126,8 @@ def nonlinear_shares(
         is_open[element], is_still[element] = False, True
         own = (trial := even_changes(is_still))[:, element]
         if own.var() > _LINEAR and (declared.is_alone[element] or is_definite(own)):
-            shares[element], changes = own.var(), trial
+            confinement = (spread * steepness)[element] ** 2
+            found[element], changes = confinement if is_definite(own) else 1, trial
         else:
             is_still[element], false_leads = False, false_leads + (not declared.is_alone[element])
-    return shares
+    return found

@@ -149,7 +149,7 @@ class _Policy:
         before = self.slowness(summary)
         share = (yield Stage(self.options.kernel, self.tuning, 0, prelude="probe")).found
         if os.environ.get("V"): print("   before", round(before,2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "work", self.options.work, "share", round(share,2))
-        if share > 0.1: before = max(before, 10)
+        if share > 2: before = max(before, 10)
         if before < float(os.environ.get("TRIG", 5)):
             return
         work = self.options.work + _WORK_OF_A_DRAW

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from pullback.base.jaxprs import work_of
+from pullback.base.hoisting import varying_work
 from pullback.model import Model
 from pullback.model.cache import per_signature
 from pullback.sampling.backend.devices import on_cpu
@@ -90,7 +90,7 @@ class Programs(Cache):
         Infinite if it depends on the point, as a solver's does.
         """
         _, model, u = self._example
-        return work_of(jax.make_jaxpr(lambda model, u: model.evaluate(u).log_density())(model, u))
+        return varying_work(lambda model, u: model.evaluate(u).log_density(), model, u)
 
     @property
     def has_bounded_cost(self) -> bool:
