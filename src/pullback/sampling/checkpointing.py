@@ -86,9 +86,10 @@ class Checkpoint:
             return None
         if (arrays := self._file.warmup()) is None:
             return None
-        summaries, events, num_gradients, done = json.loads(arrays.pop("history").item())
+        summaries, events, num_gradients, done = json.loads(arrays["history"].item())
         summaries = tuple(Summary(*row) for row in summaries)
-        warmup.replay(History(summaries, tuple(events), arrays.pop("landmarks"), num_gradients))
+        points = arrays["landmarks"], arrays["retreat"]
+        warmup.replay(History(summaries, tuple(events), *points, num_gradients))
         layout = self._driver.layout
         start = warmup.start.coordinates
         start = start._replace(centring=centring_in(arrays, warmup.target.identity.centring))
@@ -122,7 +123,7 @@ class Checkpoint:
             window = chains._replace(trace=chains.trace.window)
             text = json.dumps([history.summaries, history.events, history.num_gradients, done])
             arrays = {"history": np.asarray(text), "landmarks": history.landmarks}
-            arrays |= latent_arrays(coordinates.centring)
+            arrays |= {"retreat": history.retreat} | latent_arrays(coordinates.centring)
             leaves = jax.tree.leaves_with_path((coordinates, window))
             self._file.save_warmup(arrays | {jax.tree_util.keystr(path): x for path, x in leaves})
 

@@ -68,10 +68,7 @@ class Continuation(NamedTuple):
         )
 
     def arrays(self) -> dict[str, np.ndarray]:
-        metric, centring = self.coordinates
-        latent = latent_arrays(centring)
-        if isinstance(centring, ConditionalGaussian):
-            centring = centring.centring
+        metric, centring = self.coordinates.metric, self.coordinates.partial_centring
         if isinstance(metric, LowRank):
             metric = metric._replace(basis=metric.basis[: metric.rank])
         groups = {
@@ -90,7 +87,7 @@ class Continuation(NamedTuple):
                 for name in ("key", "landmarks", "first", "done", "spacing")
             },
             "stage": json.dumps(stage),
-            **latent,
+            **latent_arrays(self.coordinates.centring),
         }
         return {name: np.array(x) for name, x in arrays.items()}
 
@@ -105,7 +102,7 @@ def latent_arrays(centring: PartialCentring | ConditionalGaussian) -> dict[str, 
     """What a conditional Gaussian adds to partial centring."""
     if isinstance(centring, PartialCentring):
         return {}
-    arrays = centring.block.arrays() | {"anchor": centring.anchor}
+    arrays = centring.block.arrays() | {"anchor": centring.anchor, "correction": centring.correction}
     return {f"latent.{name}": x for name, x in arrays.items()}
 
 
@@ -114,7 +111,7 @@ def centring_in(
 ) -> PartialCentring | ConditionalGaussian:
     """With any `latent_arrays` that are stored."""
     own = {k.removeprefix("latent."): x for k, x in stored.items() if k.startswith("latent.")}
-    return ConditionalGaussian(centring, own["anchor"], LatentBlock.stored(own)) if own else centring
+    return ConditionalGaussian(centring, own["anchor"], own["correction"], LatentBlock.stored(own)) if own else centring
 
 
 def describe_parameters(model: Model) -> str:

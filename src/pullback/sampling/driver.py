@@ -25,7 +25,6 @@ from pullback.sampling.target import Target
 from pullback.sampling.transitions import Kept, Span
 from pullback.sampling.transports import Coordinates
 from pullback.sampling.transports.affine import DENSE_UP_TO
-from pullback.sampling.transports.conditional import ConditionalGaussian
 
 # A chunk is short enough for the progress bar and Ctrl-C.
 _CHUNK_SECONDS = 0.25
@@ -178,10 +177,9 @@ class Driver:
     def _adapt(self, coordinates: Coordinates) -> tuple[Program, Coordinates]:
         """And what it is given. Under a conditional Gaussian, only the metric is learnt there."""
         options = ("has_gradient", self._target.has_gradient), ("lanes", self.layout.lanes)
-        recentres = bool(self._target.programs.standardised)
-        if isinstance(coordinates.centring, ConditionalGaussian):
-            recentres, coordinates = False, coordinates._replace(centring=coordinates.centring.centring)
-        return Program(window.adapt, options, True, recentres, needs_x64=True), coordinates
+        recentres = bool(self._target.programs.standardised) and not coordinates.block
+        program = Program(window.adapt, options, True, needs_model=recentres, needs_x64=True)
+        return program, coordinates._replace(centring=coordinates.partial_centring)
 
     def _constrain(self, names: tuple[str, ...]) -> Program:
         return Program(transitions.constrain, (("names", names), ("block", self.layout.block)))

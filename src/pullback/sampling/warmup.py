@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from pullback.model.starts import Init
-from pullback.sampling import conditioning, regions
+from pullback.sampling import regions
 from pullback.sampling.adaptation.policy import PLANNED, Options, Outcome, warm_up
 from pullback.sampling.backend.layout import Layout
+from pullback.sampling.conditioning import Evidence, placed
 from pullback.sampling.continuation import Continuation
 from pullback.sampling.driver import Driver
 from pullback.sampling.kernels import Point
@@ -22,9 +23,11 @@ from pullback.sampling.starts import Start, starts_are_given
 from pullback.sampling.state import SCOUT_WINDOW, Chains, RunState, Trace
 from pullback.sampling.target import Target
 from pullback.sampling.transports import Coordinates
+from pullback.sampling.transports.centring import PartialCentring
+from pullback.sampling.transports.conditional import ConditionalGaussian
 
 _MAX_LANDMARKS = 8
-_MAX_DRAWS_SEEN = 128  # By the host, when it changes coordinates.
+_MAX_DRAWS_SEEN = 64  # By the host, when it changes coordinates.
 
 
 class History(NamedTuple):
@@ -33,6 +36,8 @@ class History(NamedTuple):
     summaries: tuple[Summary, ...]
     events: tuple[str, ...]
     landmarks: np.ndarray  # Points in ``u``, one to a row, from the regions that were found.
+    # The chains and some draws, in ``u``, from before a transport was tried: it may lose them.
+    retreat: np.ndarray
     num_gradients: int
 
 
@@ -48,7 +53,7 @@ class Warmup:
         self.may_choose = not starts_are_given(target.model, init)
         self.summaries: tuple[Summary, ...] = ()
         self.events: tuple[str, ...] = ()
-        self.landmarks = np.zeros((0, target.model.dimension))
+        self.landmarks = self.retreat = np.zeros((0, target.model.dimension))
         self.transitions = 0
         scouts, warmup = layout.scouts if self.may_choose else 1, target.settings.warmup
         shape = target.method, target.model.dimension, scouts, target.programs.work
@@ -67,12 +72,13 @@ class Warmup:
         self._send(summary)
 
     def history(self) -> History:
-        return History(self.summaries, self.events, self.landmarks, self.target.num_gradients)
+        points = self.landmarks, self.retreat
+        return History(self.summaries, self.events, *points, self.target.num_gradients)
 
     def replay(self, history: History) -> None:
         for summary in history.summaries:
             self.record(summary)
-        _, self.events, self.landmarks, self.target.num_gradients = history
+        _, self.events, self.landmarks, self.retreat, self.target.num_gradients = history
 
     def choose_chains(
         self, coordinates: Coordinates, point: Point, factor: np.ndarray, trace: Trace
@@ -125,30 +131,28 @@ class Warmup:
     def change_coordinates(self, driver: Driver, state: RunState) -> tuple[RunState, float]:
         """Into a conditional Gaussian, to a new anchor, or out of it. Also `Summary.found`."""
         assert self.stage is not None and self._previous is not None
-        target, (old,) = self.target, driver.executor.fetch(state.coordinates)
-        ((*_, trace),), drawn = driver.inspect(state), self._previous.draws
+        target, prelude, drawn = self.target, self.stage.prelude, self._previous.draws
+        (old,), ((*_, trace),) = driver.executor.fetch(state.coordinates), driver.inspect(state)
         z = np.concatenate(trace.position[:, drawn // 4 : drawn])
-        z = z[:: -(-len(z) // _MAX_DRAWS_SEEN)]
-        if self.stage.prelude == "probe":
-            return state, float(conditioning.hidden_scales(target, old, z).max())
-        u, work = target.evaluate(old, z).u, 0.0
-        centring: Any = old.centring
-        if self.stage.prelude == "anchor":
-            centring = conditioning.anchored(centring, u)
-        elif self.stage.prelude == "release":
-            centring = centring.centring
-        elif found := conditioning.search(target, old, z, u, self.stage.max_work):
-            centring, work = found
-            driver.compile_ahead(old._replace(centring=centring))
-        else:
+        evidence = Evidence(target, old, z[:: -(-len(z) // _MAX_DRAWS_SEEN)])
+        if prelude == "probe":
+            return state, evidence.strongest_pull()
+        centring: PartialCentring | ConditionalGaussian = old.partial_centring
+        u, work = self.retreat, 0.0
+        if prelude != "release":
+            found = (evidence.anchored(old.block), 0) if old.block else evidence.search(self.stage.max_work)
+            if found is None:
+                return state, 0
+            (position,) = driver.executor.fetch_chains([x.point.position for x in state.shards])
+            (centring, work), u = found, evidence.with_chains(position[:, 0])
+        if (moved := placed(target, centring, u, self.layout.chains)) is None:
             return state, 0
-        ((point, factor),) = driver.executor.fetch_chains([shard[:2] for shard in state.shards])
-        moved = conditioning.moved_into(target, centring, u, target.evaluate(old, point.position[:, 0]).u)
-        if moved is None:
-            return state, 0
+        if prelude == "condition":
+            self.retreat = u
+            driver.compile_ahead(moved[0])
         point = jax.tree.map(lambda x: x[:, None].repeat(self.layout.scouts, axis=1), moved[1])
         state = state._replace(coordinates=driver.executor.put([moved[0]]))
-        return state.moved(driver.executor.put_chains([(point, 0 * factor)])), work
+        return state.moved(driver.executor.put_chains([(point, 0 * point.log_density)])), work
 
     def _send(self, summary: Summary | None) -> None:
         try:

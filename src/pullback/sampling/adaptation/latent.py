@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -19,14 +19,12 @@ from pullback.sampling.transports.latent import LatentBlock
 from pullback.sparse.factorisations import Dense, Elimination
 from pullback.sparse.patterns import graph_of, recover
 
-_PROBES = 15
-_MAX_HYPERPARAMETERS, _MAX_FALSE_LEADS = 32, 3
-_LINEAR = 0.02  # A nonlinear share that is too small to matter.
+Products: TypeAlias = Callable[[np.ndarray], np.ndarray]  # Of a Hessian, with each of some rows.
 
 
 class Declarations(NamedTuple):
     roles: np.ndarray  # Of each element.
-    is_alone: np.ndarray  # Whether it is a parameter by itself.
+    sizes: np.ndarray  # Of each element's parameter.
     pattern: np.ndarray  # The rows and columns of the fields' precision.
 
     @classmethod
@@ -43,7 +41,13 @@ class Declarations(NamedTuple):
 
         jax.eval_shape(trace, model)
         sizes = np.array([slot.stop - slot.start for slot in model.slots])
-        return cls(np.repeat(roles, sizes), np.repeat(sizes == 1, sizes), np.hstack(patterns))
+        return cls(np.repeat(roles, sizes), np.repeat(sizes, sizes), np.hstack(patterns))
+
+    def may_gain(self, is_hyperparameter: np.ndarray) -> bool:
+        """Not if the latent values' Gaussian is fixed, and so small that the metric does as much."""
+        roles = self.roles[(self.roles != "held") & ~is_hyperparameter]
+        is_fixed = not is_hyperparameter.any() and (roles == "undeclared").all()
+        return roles.size > (DENSE_UP_TO if is_fixed else 0)
 
 
 def hessian_products(model: Model, u: Array, rows: Array, count: Array, *, lanes: int) -> Array:
@@ -61,15 +65,14 @@ def hessian_products(model: Model, u: Array, rows: Array, count: Array, *, lanes
 def find_block(
     declared: Declarations,
     is_hyperparameter: np.ndarray,
-    times_hessian: Callable[[np.ndarray], np.ndarray],
-    precision: float,
+    times_hessian: Products,
+    dtype: np.dtype,
     max_work: float,
 ) -> LatentBlock | None:
     """None if it would add nothing to partial centring, or cost too much."""
     is_latent = (declared.roles != "held") & ~is_hyperparameter
     elements, size = np.flatnonzero(is_latent), int(is_latent.sum())
-    is_constant = not is_hyperparameter.any() and (declared.roles[elements] == "undeclared").all()
-    if not size or (is_constant and size <= DENSE_UP_TO):  # The metric does as much.
+    if not declared.may_gain(is_hyperparameter):
         return None
 
     def times(vectors: np.ndarray) -> np.ndarray:
@@ -77,7 +80,7 @@ def find_block(
         directions[:, elements] = vectors
         return times_hessian(directions)[:, elements]
 
-    if (hessian := recover(times, size, precision)) is None:
+    if (hessian := recover(times, size, float(np.finfo(dtype).eps))) is None:
         return None
     pattern = np.array(hessian.nonzero(), int)
     pattern = pattern[:, pattern[0] >= pattern[1]]
@@ -90,44 +93,16 @@ def find_block(
     return LatentBlock(elements, pattern, elimination) if elimination or dense < max_work else None
 
 
-def hyperparameters(
-    declared: Declarations,
-    gradients: Callable[[np.ndarray], np.ndarray],
-    v: np.ndarray,
-    scale: np.ndarray,
-) -> np.ndarray:
-    """For each element that sets the curvature of others, how tightly they confine it. Else 0.
+def convexifier(block: LatentBlock, times_hessian: Products, dimension: int) -> np.ndarray:
+    """What turns the negative eigenvalues of a dense ``K`` positive. 0 for a sparse one.
 
-    Confinement is the ratio of its variance to its variance given them.
-
-    That gradient is a quadratic form in them. So it changes alike when they move from their mean
-    to a draw, and when they move as far the opposite way. ``scale`` is the metric's.
+    An observed information is often not definite where only a narrow prior keeps the posterior so.
     """
-    centre, spread = v.mean(axis=0), v.std(axis=0)
-    moves, steepness = v[np.arange(_PROBES) * len(v) // _PROBES] - centre, spread / scale**2
-
-    def even_changes(is_still: np.ndarray) -> np.ndarray:
-        found = gradients(centre + np.vstack([0 * centre, moves, -moves]) * ~is_still)
-        return (found[1:].reshape(2, _PROBES, -1).mean(axis=0) - found[0]) / steepness
-
-    def is_definite(changes: np.ndarray) -> np.ndarray:
-        return np.abs(np.sign(changes).sum(axis=0)) >= _PROBES - 2
-
-    is_still, is_open = declared.roles == "held", declared.roles == "undeclared"
-    found, false_leads = np.zeros(len(centre)), 0
-    changes = even_changes(is_still) if is_open.any() else moves
-    while np.count_nonzero(found) < _MAX_HYPERPARAMETERS:
-        may_lead = declared.is_alone | (is_definite(changes) & (false_leads < _MAX_FALSE_LEADS))
-        if not (is_suspect := is_open & may_lead & (changes.var(axis=0) > _LINEAR)).any():
-            break
-        effect = np.abs(np.median(changes, axis=0)) * steepness * spread  # On the log density.
-        element = np.where(is_suspect, effect, -1).argmax()
-        # Held still, its own nonlinearity is out of the way.
-        is_open[element], is_still[element] = False, True
-        own = (trial := even_changes(is_still))[:, element]
-        if own.var() > _LINEAR and (declared.is_alone[element] or is_definite(own)):
-            confinement = (spread * steepness)[element] ** 2
-            found[element], changes = confinement if is_definite(own) else 1, trial
-        else:
-            is_still[element], false_leads = False, false_leads + (not declared.is_alone[element])
-    return found
+    if block.elimination is not None:
+        return np.zeros(())
+    units = np.equal(block.elements[:, None], np.arange(dimension))
+    curvature = -np.nan_to_num(times_hessian(units)[:, block.elements], posinf=0, neginf=0)
+    sizes = np.sqrt(np.abs(curvature.diagonal()))
+    sizes = np.outer(*2 * [np.where(sizes > 0, sizes, 1)])
+    values, vectors = np.linalg.eigh(curvature / sizes)
+    return vectors * (np.abs(values) - values) @ vectors.T * sizes

@@ -28,6 +28,7 @@ Stages: TypeAlias = Generator[Stage, Summary, Result]
 _EXPLORING = 2 * (SCOUT_WINDOW,)
 _LEARNING = 56, 64
 _TUNING = 64
+_ANCHORING = 32, 32  # Under a new transport, which is anchored again between them.
 PLANNED = sum(_EXPLORING) + sum(_LEARNING) + _TUNING
 _MAX_ITERATIONS = 3200  # Of a default warm-up.
 _MAX_STRETCH = 10  # Of the plan's later windows, to fill a long warm-up.
@@ -38,6 +39,9 @@ _FEW = 0.1  # Among many chains, a few always seem to climb.
 _SETTLED_R_HAT, _SETTLED_MISFIT = 1.3, 3.0
 _MAX_QUARTER_TURNS = 4.0  # Of a predicted length.
 _WORK_OF_A_DRAW = 20_000
+# Slowness: below which nothing is looked for, and from which a transport is.
+_ROUND, _SLOW = 1.15, 7.0
+_FUNNEL = 3.0  # Slowness times pull. A neck that the chains have not met adds no slowness.
 _STEP_CUT = 0.6
 _OFTEN = 0.05  # Of the transitions.
 _SHORT_JUMP = 0.3  # Of that between independent draws.
@@ -121,7 +125,7 @@ class _Policy:
         for i in range(_MAX_SCOUTING):
             if summary and is_on_its_way(summary):
                 summary = yield from self.approach(SCOUT_WINDOW, scouts, recentre=i % 2 == 0)
-        yield Stage(self.options.kernel, self.tuning, 0, prelude="commit")
+        yield self.between("commit")
         for i in range(_MAX_APPROACHES):
             if summary and is_on_its_way(summary):
                 summary = yield from self.approach(SCOUT_WINDOW, 1, recentre=i % 2 == 0)
@@ -142,27 +146,39 @@ class _Policy:
         return summary
 
     def condition(self, summary: Summary | None) -> Stages[None]:
-        """Try a conditional Gaussian transport where the metric leaves much to gain."""
+        """Try a conditional Gaussian transport if the metric leaves much to gain. Keep it if it pays."""
         import os
-        if summary is None or not self.options.may_condition:
+        V = print if os.environ.get("V") else lambda *a: 0
+        needed = sum(_ANCHORING) + (2 * sum(_LEARNING)) * self.stretch + _TUNING
+        if summary is None or not self.options.may_condition or not self.can_afford(needed):
             return
-        before = self.slowness(summary)
-        share = (yield Stage(self.options.kernel, self.tuning, 0, prelude="probe")).found
-        if os.environ.get("V"): print("   before", round(before,2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "work", self.options.work, "share", round(share,2))
-        if share > 2: before = max(before, 10)
-        if before < float(os.environ.get("TRIG", 5)):
+        slowness = self.slowness(summary)
+        if _ROUND < slowness < _SLOW and slowness * (yield self.between("probe")).found > _FUNNEL:
+            slowness = _SLOW
+        V("   before", round(slowness,2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "work", self.options.work)
+        if not slowness >= _SLOW:
             return
+        # Chains that are slow have seen only a part of the posterior, and so understate it.
         work = self.options.work + _WORK_OF_A_DRAW
-        found = yield Stage(self.options.kernel, self.tuning, 0, prelude="condition", max_work=work * before * float(os.environ.get("ROOM", 1)))
-        if not found.found:
+        cost = work * slowness**1.5 * float(os.environ.get("ROOM", 1))
+        if not (added := (yield self.between("condition", cost / 2)).found):
             return
         self.tuning, self.prelude = Controls(), ""
-        for _ in range(2):
-            summary = yield from self.refit(WINDOW // 2, recentre=False, max_steps=32)
-            if os.environ.get("V"): print("   mid", round(self.slowness(summary),2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "unst", summary.unstable, "strays", summary.strays)
-            yield Stage(self.options.kernel, self.tuning, 0, prelude="anchor")
+        for i, size in enumerate(_ANCHORING):
+            if i:
+                yield self.between("anchor")
+            summary = yield from self.refit(size, max_steps=size)
+            V("   mid", round(self.slowness(summary),2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "unst", summary.unstable, "strays", summary.strays, "work x", round(1+added/work,1))
+        if summary.strays or not (work + added) * self.slowness(summary) < cost:
+            self.events.append("Tried a conditional Gaussian transport, which did not pay.")
+            yield self.between("release")
+            self.tuning = Controls()
         summary = yield from self.learn()
-        if os.environ.get("V"): print("   after", round(self.slowness(summary),2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "work x", round(1+found.found/work,1), "unst", summary.unstable)
+        V("   after", round(self.slowness(summary),2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "unst", summary.unstable)
+
+    def between(self, prelude: Any, max_work: float = 0.0) -> Stage:
+        """A stage in which the host acts, and the chains stay."""
+        return Stage(self.options.kernel, self.tuning, 0, prelude=prelude, max_work=max_work)
 
     def slowness(self, summary: Summary) -> float:
         """The gradients for an effective draw, as a multiple of those for a unit Gaussian."""

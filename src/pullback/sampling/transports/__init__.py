@@ -46,6 +46,11 @@ class Coordinates(NamedTuple):
         return self.centring.block if isinstance(self.centring, ConditionalGaussian) else None
 
     @property
+    def partial_centring(self) -> PartialCentring:
+        centring = self.centring
+        return centring.centring if isinstance(centring, ConditionalGaussian) else centring
+
+    @property
     def parts(self) -> tuple[Transport, ...]:
         return self.metric, self.centring
 

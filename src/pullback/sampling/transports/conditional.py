@@ -45,6 +45,7 @@ class Gaussian(NamedTuple):
 class ConditionalGaussian(NamedTuple):
     centring: PartialCentring  # Non-centred at the latent elements, whose v is then r.
     anchor: Numbers  # Their u.
+    correction: Numbers  # Added to K, to keep it convex.
     block: LatentBlock
 
     def forward(self, model: Model, w: Array) -> tuple[Array, Array]:
@@ -75,7 +76,7 @@ class ConditionalGaussian(NamedTuple):
             jax.grad(lambda x: undeclared(model, values, block.put(model, parts, x))), self.anchor
         )
         seeds, where = block.compression
-        curvature = -jnp.append(jax.vmap(linear)(seeds.astype(v.dtype)), 0)[where]
+        curvature = self.correction - jnp.append(jax.vmap(linear)(seeds.astype(v.dtype)), 0)[where]
         declared = _Declared.of(model, block, values, self.anchor)
         information = gradient
         if declared.offset is not None:
