@@ -27,8 +27,6 @@ from pullback.sampling.transports.centring import PartialCentring
 from pullback.sampling.transports.conditional import ConditionalGaussian
 from pullback.sampling.transports.latent import LatentBlock
 
-_FAR_FROM_STANDARD = 10.0  # A chain's latent values, at their root mean square.
-
 
 class Evidence:
     """Some draws ``z``, one to a row, under the present coordinates."""
@@ -51,6 +49,8 @@ class Evidence:
         ):
             return None
         is_hidden = hyperparameters.confirmed(self._pulls > 0, is_held, self._products, self._u)
+        is_hidden = hyperparameters.with_group(self._declared, is_hidden, self._products, self._u)
+        if __import__('os').environ.get('V'): print('   suspects', np.flatnonzero(self._pulls), np.flatnonzero(is_hidden))
         times = functools.partial(self._products, self._u[-1])
         block = find_block(self._declared, is_hidden, times, target.dtype, max_work)
         if block is None:
@@ -109,7 +109,6 @@ def placed(
         latent = centring.block.elements
         centre[latent], scale[latent] = 0, 1
         if __import__("os").environ.get("V"): print("   held", np.delete(np.arange(u.shape[1]), latent)[:12], "z", np.quantile(np.mean(points.position[:, latent] ** 2, axis=1),[.5,1]), "g", np.quantile(np.mean(points.gradient[:, latent] ** 2, axis=1),[.5,1]))
-        is_sound &= np.mean(points.position[:, latent] ** 2, axis=1) < _FAR_FROM_STANDARD**2
     if not is_sound[:chains].all():
         return None
     metric = diagonal(centre, scale, target.dtype)

@@ -140,7 +140,7 @@ class Warmup:
         centring: PartialCentring | ConditionalGaussian = old.partial_centring
         u, work = self.retreat, 0.0
         if prelude != "release":
-            found = (evidence.anchored(old.block), 0) if old.block else evidence.search(self.stage.max_work)
+            found = (evidence.anchored(old.block), 1) if old.block else evidence.search(self.stage.max_work)
             if found is None:
                 return state, 0
             (position,) = driver.executor.fetch_chains([x.point.position for x in state.shards])

@@ -6,7 +6,6 @@ that is, so the map is still a bijection. A factorisation says in which layout i
 
 from __future__ import annotations
 
-import functools
 import heapq
 from typing import NamedTuple, TypeAlias
 
@@ -18,10 +17,11 @@ from scipy import sparse
 
 from pullback.base.linalg import cholesky, log_diagonal, matvec, solve_lower
 from pullback.sparse.patterns import positions
+from pullback.sparse.tapes import Tape, Updates, tiles
 
 # Costs with a gradient, in the units of `work_of`.
-_WORK_PER_UPDATE, _WORK_OF_LAPACK = 45, 50_000
-MAX_UPDATES = 2**23  # Of a sparse factorisation, whose tape takes 16 bytes for each.
+_WORK_PER_UPDATE, _WORK_PER_ROW, _WORK_OF_LAPACK = 25, 100, 50_000
+MAX_UPDATES = 2**23  # Of a sparse factorisation. Planning takes about 200 bytes for each.
 
 
 class Dense:
@@ -31,9 +31,6 @@ class Dense:
 
     def times(self, matrix: Array, x: Array) -> Array:
         return matvec(matrix, x)
-
-    def is_definite(self, matrix: Array) -> Array:
-        return jnp.isfinite(cholesky(jax.lax.stop_gradient(matrix))).all()
 
     def forward(self, matrix: Array, b: Array, z: Array) -> tuple[Array, Array]:
         """``x``, and the log-det of the map."""
@@ -47,7 +44,8 @@ class Dense:
 
     def _factor(self, matrix: Array) -> Array:
         diagonal = jnp.where(np.equal(*self.entries), jnp.abs(matrix), 0)
-        return cholesky(jnp.where(self.is_definite(matrix), matrix, diagonal))
+        is_definite = jnp.isfinite(cholesky(jax.lax.stop_gradient(matrix))).all()
+        return cholesky(jnp.where(is_definite, matrix, diagonal))
 
 
 class Elimination(NamedTuple):
@@ -90,37 +88,34 @@ class Elimination(NamedTuple):
 
 
 class Sparse:
-    """``L D L'`` in place, as a tape of updates ``a[k] -= a[i] a[j] / |a[pivot]|``.
-
-    ``a`` holds the diagonal, the other entries and then a vector, so the same update also serves
-    both triangular solves. One loop runs any tape, so no pattern takes longer to compile.
-    """
+    """``L D L'`` in place. One array holds the diagonal, the other entries and then a vector."""
 
     def __init__(self, elimination: Elimination, is_parallel: bool) -> None:
         rows, cols, levels = elimination
         self._size = size = len(levels)
         self.entries = np.r_[:size, rows], np.r_[:size, cols]
         own, vector = size + np.arange(len(rows)), size + len(rows)
-        # Each entry is paired with itself and with those before it in its column.
-        counts = np.arange(len(rows)) - np.searchsorted(cols, cols) + 1
-        first = np.arange(len(rows)).repeat(counts)
-        second = first - (np.arange(len(first)) - (counts.cumsum() - counts).repeat(counts))
-        target = positions(size, self.entries, (rows[first], rows[second]))
-        down = np.hstack(
-            [[target, own[first], own[second], cols[first]], [vector + rows, own, vector + cols, cols]]
-        )
-        up = np.array([vector + cols, own, vector + rows, rows])
-        self._down, cost = _in_batches(down, levels[down[3]], vector + size, is_parallel)
-        self._up, more = _in_batches(up, levels.max() - levels[cols], vector + size, is_parallel)
-        self.work = _WORK_PER_UPDATE * (cost + more)
+        length = vector + size
+
+        # The vector is one more row of the matrix, so the factorisation does the first solve too.
+        pivots = np.unique(cols)
+        order = np.argsort(np.r_[cols, pivots], kind="stable")
+        place = np.r_[own, vector + pivots][order]
+        row = np.r_[rows, np.full(len(pivots), size)][order]
+        first, second, pivot = tiles(np.r_[cols, pivots][order])
+        i, j = np.broadcast_arrays(np.append(row, -1)[first][..., None], np.append(row, -1)[second][:, None])
+        targets = np.where(i == size, vector + j, positions(size + 1, self.entries, (i, j)))
+        targets = np.where((0 <= j) & (j <= i) & (j < size), targets, -1)
+        x, y = (np.append(place, -1)[each] for each in (first, second))
+        self._down = Tape.of(Updates(targets, x, y, pivot), levels[pivot], length, is_parallel)
+        up = Updates((vector + cols)[:, None, None], own[:, None], (vector + rows)[:, None], rows)
+        self._up = Tape.of(up, levels.max() - levels[cols], length, is_parallel)
+        self.work = self._down.work + self._up.work
 
     def times(self, matrix: Array, x: Array) -> Array:
         rows, cols = (each[self._size :] for each in self.entries)
         diagonal, below = matrix[: self._size], matrix[self._size :]
         return (diagonal * x).at[rows].add(below * x[cols]).at[cols].add(below * x[rows])
-
-    def is_definite(self, matrix: Array) -> Array:
-        return (self._run(self._down, matrix, jnp.zeros_like(matrix[: self._size]))[0][: self._size] > 0).all()
 
     def forward(self, matrix: Array, b: Array, z: Array) -> tuple[Array, Array]:
         factor, b = self._run(self._down, matrix, b)
@@ -134,57 +129,75 @@ class Sparse:
         pivots = jnp.abs(factor[: self._size])
         return ((pivots * x).at[cols].add(factor[self._size :] * x[rows]) - b) / jnp.sqrt(pivots)
 
-    def _run(self, tape: np.ndarray, matrix: Array, vector: Array) -> tuple[Array, Array]:
-        if not len(tape):
-            return matrix, vector
-        done = _updated(jnp.concatenate([matrix, vector, jnp.zeros(1, vector.dtype)]), tape)
-        return done[: len(matrix)], done[len(matrix) : -1]
+    def _run(self, tape: Tape, matrix: Array, vector: Array) -> tuple[Array, Array]:
+        done = tape.run(jnp.concatenate([matrix, vector]))
+        return done[: len(matrix)], done[len(matrix) :]
 
 
-Factorisation: TypeAlias = Dense | Sparse
+class Tridiagonal:
+    """A CPU keeps this recursion in registers, which is several times faster than a tape."""
+
+    def __init__(self, size: int) -> None:
+        # The second row holds the entry to the left of each on the diagonal.
+        self.entries = np.arange(size) + np.array([[0], [0]]), np.arange(size) - np.array([[0], [1]])
+        self.work = _WORK_PER_ROW * size
+
+    def times(self, matrix: Array, x: Array) -> Array:
+        left = self._left(matrix)
+        return matrix[0] * x + left * jnp.roll(x, 1) + jnp.roll(left * x, -1)
+
+    def forward(self, matrix: Array, b: Array, z: Array) -> tuple[Array, Array]:
+        pivots, ratios, b = self._factor(matrix, b)
+        x = _recursion(jnp.roll(ratios, -1), b / pivots + z * jax.lax.rsqrt(pivots), reverse=True)
+        return x, -jnp.log(pivots).sum() / 2
+
+    def inverse(self, matrix: Array, b: Array, x: Array) -> Array:
+        pivots, ratios, b = self._factor(matrix, b)
+        return (x + jnp.roll(ratios * x, -1) - b / pivots) * jnp.sqrt(pivots)
+
+    def _left(self, matrix: Array) -> Array:
+        return jnp.where(self.entries[1][1] < 0, 0, matrix[1])
+
+    def _factor(self, matrix: Array, b: Array) -> tuple[Array, Array, Array]:
+        left = self._left(matrix)
+        pivots = jnp.abs(_pivots(matrix[0], left**2))
+        ratios = left / jnp.roll(pivots, 1)
+        return pivots, ratios, _recursion(ratios, b, reverse=False)
 
 
-def _in_batches(
-    updates: np.ndarray, levels: np.ndarray, spare: int, is_parallel: bool
-) -> tuple[np.ndarray, int]:
-    """The tape, shaped (batch, operand, update), and its cost in updates. A batch has one level."""
-    counts, widths = np.bincount(levels), 2 ** np.arange(1, 15)
-    batches = -(-counts // widths[:, None])
-    best = np.argmin(batches.sum(axis=1) * (widths + (4096 if is_parallel else 3)))
-    width, room = widths[best], batches[best] * widths[best]
-    tape = np.tile(np.array([spare, spare, spare, 0], np.uint32), (room.sum(), 1))
-    shifts = ((room - counts).cumsum() - (room - counts)).repeat(counts)
-    tape[np.arange(len(levels)) + shifts] = updates.T[np.argsort(levels, kind="stable")]
-    return tape.reshape(-1, width, 4).swapaxes(1, 2), int(batches[best].sum() * (width + 3))
+Factorisation: TypeAlias = Dense | Sparse | Tridiagonal
 
 
-def _at(a: Array, index: Array) -> Array:
-    return a.at[index].get(mode="promise_in_bounds")
+def _recursion(ratios: Array, b: Array, reverse: bool) -> Array:
+    """``x[i] = b[i] - ratios[i] x[i - 1]``, or ``x[i + 1]``. The first ratio that is used is 0."""
+    shift = -1 if reverse else 1
+
+    def solve(ratios: Array, b: Array, reverse: bool) -> Array:
+        def step(x: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            return 2 * (row[1] - row[0] * x,)
+
+        return jax.lax.scan(step, jnp.zeros_like(b[0]), (ratios, b), reverse=reverse)[1]
+
+    return jax.lax.custom_linear_solve(
+        lambda x: x + ratios * jnp.roll(x, shift),
+        b,
+        lambda _, b: solve(ratios, b, reverse),
+        lambda _, b: solve(jnp.roll(ratios, -shift), b, not reverse),
+    )
 
 
-def _added(a: Array, index: Array, x: Array) -> Array:
-    return a.at[index].add(x, mode="promise_in_bounds")
+@jax.custom_jvp
+def _pivots(diagonal: Array, squares: Array) -> Array:
+    def step(pivot: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        return 2 * (row[0] - row[1] / jnp.abs(pivot),)
+
+    return jax.lax.scan(step, jnp.ones_like(diagonal[0]), (diagonal, squares))[1]
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
-def _updated(a: Array, tape: np.ndarray) -> Array:
-    def step(a: Array, batch: Array) -> tuple[Array, None]:
-        x, y, pivot = (_at(a, index) for index in batch[1:])
-        return _added(a, batch[0], -x / jnp.abs(pivot) * y), None
-
-    return jax.lax.scan(step, a, tape)[0]
-
-
-def _backwards(tape: np.ndarray, a: Array, cotangent: Array) -> tuple[Array]:
-    """No value is read before it is final, so the result is all that has to be kept."""
-
-    def step(cotangent: Array, batch: Array) -> tuple[Array, None]:
-        x, y, pivot = (_at(a, index) for index in batch[1:])
-        own, size = _at(cotangent, batch[0]), jnp.abs(pivot)
-        changes = -own * (y / size), -own * (x / size), own * (x / size) * (y / pivot)
-        return _added(cotangent, batch[1:].ravel(), jnp.concatenate(changes)), None
-
-    return (jax.lax.scan(step, cotangent, tape, reverse=True)[0],)
-
-
-_updated.defvjp(lambda a, tape: 2 * (_updated(a, tape),), _backwards)
+@_pivots.defjvp
+def _pivots_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """The divisions are taken out of the loop, where each would wait for the last."""
+    pivots = _pivots(*primals)
+    before = jnp.roll(pivots, 1)
+    ratios = -primals[1] / jnp.abs(before) / before
+    return pivots, _recursion(ratios, tangents[0] - tangents[1] / jnp.abs(before), reverse=False)

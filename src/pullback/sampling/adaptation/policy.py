@@ -28,7 +28,7 @@ Stages: TypeAlias = Generator[Stage, Summary, Result]
 _EXPLORING = 2 * (SCOUT_WINDOW,)
 _LEARNING = 56, 64
 _TUNING = 64
-_ANCHORING = 32, 32  # Under a new transport, which is anchored again between them.
+_ANCHORING = 32  # Under a new transport, before it is anchored again and after.
 PLANNED = sum(_EXPLORING) + sum(_LEARNING) + _TUNING
 _MAX_ITERATIONS = 3200  # Of a default warm-up.
 _MAX_STRETCH = 10  # Of the plan's later windows, to fill a long warm-up.
@@ -149,7 +149,7 @@ class _Policy:
         """Try a conditional Gaussian transport if the metric leaves much to gain. Keep it if it pays."""
         import os
         V = print if os.environ.get("V") else lambda *a: 0
-        needed = sum(_ANCHORING) + (2 * sum(_LEARNING)) * self.stretch + _TUNING
+        needed = 2 * _ANCHORING + sum(_LEARNING) * self.stretch + _TUNING
         if summary is None or not self.options.may_condition or not self.can_afford(needed):
             return
         slowness = self.slowness(summary)
@@ -160,21 +160,26 @@ class _Policy:
             return
         # Chains that are slow have seen only a part of the posterior, and so understate it.
         work = self.options.work + _WORK_OF_A_DRAW
-        cost = work * slowness**1.5 * float(os.environ.get("ROOM", 1))
+        cost = work * slowness**2 * float(os.environ.get("ROOM", 1))
         if not (added := (yield self.between("condition", cost / 2)).found):
             return
         self.tuning, self.prelude = Controls(), ""
-        for i, size in enumerate(_ANCHORING):
-            if i:
-                yield self.between("anchor")
-            summary = yield from self.refit(size, max_steps=size)
-            V("   mid", round(self.slowness(summary),2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "unst", summary.unstable, "strays", summary.strays, "work x", round(1+added/work,1))
-        if summary.strays or not (work + added) * self.slowness(summary) < cost:
-            self.events.append("Tried a conditional Gaussian transport, which did not pay.")
-            yield self.between("release")
-            self.tuning = Controls()
-        summary = yield from self.learn()
-        V("   after", round(self.slowness(summary),2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "unst", summary.unstable)
+
+        def pays(summary: Summary | None) -> bool:
+            if summary: V("   mid", round(self.slowness(summary),2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "unst", summary.unstable, "strays", summary.strays, "work x", round(1+added/work,1))
+            return summary is not None and (work + added) * self.slowness(summary) < cost
+
+        yield from self.refit(_ANCHORING, max_steps=_ANCHORING)
+        if (
+            (yield self.between("anchor")).found
+            and pays((yield from self.refit(_ANCHORING, max_steps=_ANCHORING)))
+            and pays((yield from self.learn()))
+        ):
+            return
+        self.events.append("Tried a conditional Gaussian transport, which did not pay.")
+        yield self.between("release")
+        self.tuning, self.prelude = Controls(), ""
+        yield from self.learn()
 
     def between(self, prelude: Any, max_work: float = 0.0) -> Stage:
         """A stage in which the host acts, and the chains stay."""

@@ -13,7 +13,7 @@ from jax import Array
 
 from pullback.model import Model
 from pullback.sampling.backend.devices import on_cpu
-from pullback.sparse.factorisations import Dense, Elimination, Factorisation, Sparse
+from pullback.sparse.factorisations import Dense, Elimination, Factorisation, Sparse, Tridiagonal
 from pullback.sparse.patterns import colouring, graph_of, positions
 
 
@@ -44,6 +44,9 @@ class LatentBlock:
     def factorisation(self) -> Factorisation:
         if self.elimination is None:
             return Dense(len(self.elements))
+        rows, cols, _ = self.elimination
+        if on_cpu() and rows.size and (rows == cols + 1).all():
+            return Tridiagonal(len(self.elements))
         return Sparse(self.elimination, not on_cpu())
 
     @functools.cached_property
