@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,7 @@ from pullback.sampling.adaptation.latent import (
 from pullback.sampling.backend.layout import lanes_for
 from pullback.sampling.kernels import Point
 from pullback.sampling.settings import STARTS
+from pullback.sampling.starts import Start
 from pullback.sampling.target import Target
 from pullback.sampling.transports import Coordinates
 from pullback.sampling.transports.affine import diagonal
@@ -27,36 +29,38 @@ from pullback.sampling.transports.centring import PartialCentring
 from pullback.sampling.transports.conditional import ConditionalGaussian
 from pullback.sampling.transports.latent import LatentBlock
 
+_MAX_DRAWS = 64
+_MISFIT, _MOST = 0.5, 0.9  # A transport must do this well at this share of the draws.
+
 
 class Evidence:
     """Some draws ``z``, one to a row, under the present coordinates."""
 
     def __init__(self, target: Target, coordinates: Coordinates, z: np.ndarray) -> None:
-        self._target, self._coordinates, self._z = target, coordinates, z
+        self._target, self._coordinates = target, coordinates
+        self._z = z[:: -(-len(z) // _MAX_DRAWS)]
         self._declared = target.programs.once(Declarations.of, target.model)
 
     def strongest_pull(self) -> float:
         """Of a hyperparameter that is not declared as one. This compiles nothing."""
         count = np.count_nonzero(self._pulls)
         are_few_over_many = 3 * count < np.sum(self._declared.roles != "held")
-        return float(self._pulls.max()) * are_few_over_many
+        return float(self._pulls.max() * are_few_over_many)
 
-    def search(self, max_work: float) -> tuple[ConditionalGaussian, float] | None:
-        """A transport, and the work that it adds to the density, if that is within a limit."""
-        target, is_held = self._target, self._declared.roles == "held"
-        if not self._declared.may_gain(self._pulls > 0) or not target.programs.once(
-            _is_smooth, target.model
-        ):
-            return None
-        is_hidden = hyperparameters.confirmed(self._pulls > 0, is_held, self._products, self._u)
-        is_hidden = hyperparameters.with_group(self._declared, is_hidden, self._products, self._u)
-        if __import__('os').environ.get('V'): print('   suspects', np.flatnonzero(self._pulls), np.flatnonzero(is_hidden))
+    def candidates(self, max_work: float) -> Iterator[tuple[ConditionalGaussian, float]]:
+        """Transports, the most promising first, with the work that each adds to the density."""
+        target, declared, is_suspect = self._target, self._declared, self._pulls > 0
+        if not (declared.may_gain(is_suspect) and target.programs.once(_is_smooth, target.model)):
+            return
+        found = hyperparameters.chosen(declared, is_suspect, self._products, self._u, target.dtype)
+        # Holding an element is always safe, but leaves its dependence on the others to the metric.
+        cautious = found | ((declared.roles == "undeclared") & (declared.sizes == 1))
         times = functools.partial(self._products, self._u[-1])
-        block = find_block(self._declared, is_hidden, times, target.dtype, max_work)
-        if block is None:
-            return None
-        block, work = target.programs.once(_with_work, target.model, block)
-        return (self.anchored(block), work) if work < max_work else None
+        for is_held in np.unique([found, cautious], axis=0):
+            if block := find_block(declared, is_held, times, target.dtype, max_work):
+                block, work = target.programs.once(_with_work, target.model, block)
+                if work < max_work:
+                    yield self.anchored(block), work
 
     def anchored(self, block: LatentBlock) -> ConditionalGaussian:
         """At the mean of the draws."""
@@ -87,34 +91,37 @@ class Evidence:
         return self._target.evaluate(self._coordinates, self._z).u
 
     def _products(self, u: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        target, found = self._target, []
+        target, lanes, found = self._target, lanes_for(self._target.model), []
         for part in np.split(rows, range(STARTS, len(rows), STARTS)):
-            padded = np.pad(part.astype(target.dtype), ((0, STARTS - len(part)), (0, 0)))
+            padded = np.zeros((STARTS, len(u)), target.dtype)
+            padded[: len(part)] = part
             args = u.astype(target.dtype), padded, np.int32(len(part))
-            found.append(target.call(hessian_products, *args, lanes=lanes_for(target.model))[: len(part)])
+            found.append(target.call(hessian_products, *args, lanes=lanes)[: len(part)])
             target.num_gradients += 1 + len(part)
         return np.vstack(found, dtype=float)
 
 
-def placed(
+def start_in(
     target: Target, centring: PartialCentring | ConditionalGaussian, u: np.ndarray, chains: int
-) -> tuple[Coordinates, Point] | None:
-    """A first metric from some rows, and the first of them under it. None if the map fails there."""
+) -> Start | None:
+    """A first metric from some rows, of which the first are chains. None if the map fails them."""
     points = target.evaluate(target.identity._replace(centring=centring), u, are_u=True).point
-    is_sound = np.isfinite(points.log_density + points.gradient.sum(axis=1))
-    v, gradient = points.position[is_sound], points.gradient[is_sound]
+    is_finite = np.isfinite(points.log_density + points.gradient.sum(axis=1))
+    if not is_finite[:chains].all():
+        return None
+    v, gradient = points.position[is_finite], points.gradient[is_finite]
     centre, scale = v.mean(axis=0), np.sqrt(v.std(axis=0) / gradient.std(axis=0))
     scale = np.where((scale > 0) & (scale < np.inf), scale, 1)
     if isinstance(centring, ConditionalGaussian):
         latent = centring.block.elements
-        centre[latent], scale[latent] = 0, 1
-        if __import__("os").environ.get("V"): print("   held", np.delete(np.arange(u.shape[1]), latent)[:12], "z", np.quantile(np.mean(points.position[:, latent] ** 2, axis=1),[.5,1]), "g", np.quantile(np.mean(points.gradient[:, latent] ** 2, axis=1),[.5,1]))
-    if not is_sound[:chains].all():
-        return None
+        centre[latent], scale[latent], z, g = 0, 1, v[:, latent], gradient[:, latent]
+        # A standard normal's gradient is -z, however far from it the chains still are.
+        if np.mean(np.sum((z + g) ** 2, axis=1) <= _MISFIT * np.sum(z**2 + g**2, axis=1)) < _MOST:
+            return None
     metric = diagonal(centre, scale, target.dtype)
-    z, level = (points.position - metric.centre) / metric.scale, points.log_density
-    whitened = z, level + metric.log_det, points.gradient * metric.scale
-    return Coordinates(metric, centring), Point(*(x[:chains].astype(target.dtype) for x in whitened))
+    z, level = (v - metric.centre) / metric.scale, points.log_density + metric.log_det
+    point = Point(*(x[:chains].astype(target.dtype) for x in (z, level, gradient * metric.scale)))
+    return Start(Coordinates(metric, centring), point)
 
 
 def _is_smooth(model: Model) -> bool:
@@ -132,7 +139,7 @@ def _is_smooth(model: Model) -> bool:
 
 def _with_work(model: Model, block: LatentBlock) -> tuple[LatentBlock, float]:
     """The block is returned so that an equal one from an earlier run, with its tapes, is reused."""
-    zeros = jnp.zeros(model.dimension)
-    given = ConditionalGaussian(PartialCentring(zeros, zeros), zeros[block.elements], zeros[0], block), model
-    expansion = varying_work(lambda given, w: given[0].gaussian(given[1], w), given, zeros)
+    w = jnp.zeros(model.dimension)
+    transport = ConditionalGaussian(PartialCentring(w, w), w[: len(block.elements)], w[0], block)
+    expansion = varying_work(lambda both, w: both[0].gaussian(both[1], w), (transport, model), w)
     return block, expansion + block.factorisation.work

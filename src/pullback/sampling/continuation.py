@@ -102,7 +102,10 @@ def latent_arrays(centring: PartialCentring | ConditionalGaussian) -> dict[str, 
     """What a conditional Gaussian adds to partial centring."""
     if isinstance(centring, PartialCentring):
         return {}
-    arrays = centring.block.arrays() | {"anchor": centring.anchor, "correction": centring.correction}
+    arrays = centring.block.arrays() | {
+        "anchor": centring.anchor,
+        "correction": centring.correction,
+    }
     return {f"latent.{name}": x for name, x in arrays.items()}
 
 
@@ -111,7 +114,11 @@ def centring_in(
 ) -> PartialCentring | ConditionalGaussian:
     """With any `latent_arrays` that are stored."""
     own = {k.removeprefix("latent."): x for k, x in stored.items() if k.startswith("latent.")}
-    return ConditionalGaussian(centring, own["anchor"], own["correction"], LatentBlock.stored(own)) if own else centring
+    return (
+        ConditionalGaussian(centring, own["anchor"], own["correction"], LatentBlock.stored(own))
+        if own
+        else centring
+    )
 
 
 def describe_parameters(model: Model) -> str:

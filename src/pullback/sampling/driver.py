@@ -73,7 +73,10 @@ class Driver:
         block = self.layout.block * thin if alongside else total
         controls = self._controls(stages)
         steps = sum(map(_expected_steps, stages)) * self.layout.chains
-        paces, pace_key = self._target.programs.seconds_per_step, (program, self.layout, state.coordinates.block)
+        paces, pace_key = (
+            self._target.programs.seconds_per_step,
+            (program, self.layout, state.coordinates.block),
+        )
 
         def run(index: int) -> Chains:
             shared = state.coordinates, controls, spans

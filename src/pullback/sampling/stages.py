@@ -37,7 +37,9 @@ class Stage(NamedTuple):
     refit: bool = False  # Learn the metric.
     recentre: bool = False  # Learn the partial centring first.
     # What the host does to the chains first: see `starts.py`, `regions.py` and `conditioning.py`.
-    prelude: Literal["", "restart", "commit", "regroup", "probe", "condition", "anchor", "release"] = ""
+    prelude: Literal[
+        "", "restart", "commit", "regroup", "probe", "condition", "anchor", "release"
+    ] = ""
     max_work: float = 0.0  # That a transport may add to the density, if it is to pay.
 
 

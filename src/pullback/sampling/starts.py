@@ -41,7 +41,7 @@ class Proposals(NamedTuple):
 
 class Start(NamedTuple):
     coordinates: Coordinates
-    point: Point  # For each chain and scout.
+    point: Point  # For each chain, and any scouts.
 
 
 def starts_are_given(model: Model, init: Init) -> bool:

@@ -262,4 +262,6 @@ def evaluate(
             point = Point(z, density(coordinates, model, z), jnp.zeros_like(z))
         return Evaluated(u, point)
 
-    return map_rows(_hoisted(at, coordinates, points[0]) if coordinates.block else at, points, count, lanes)
+    return map_rows(
+        _hoisted(at, coordinates, points[0]) if coordinates.block else at, points, count, lanes
+    )

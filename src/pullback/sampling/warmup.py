@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -12,7 +12,7 @@ from pullback.model.starts import Init
 from pullback.sampling import regions
 from pullback.sampling.adaptation.policy import PLANNED, Options, Outcome, warm_up
 from pullback.sampling.backend.layout import Layout
-from pullback.sampling.conditioning import Evidence, placed
+from pullback.sampling.conditioning import Evidence, start_in
 from pullback.sampling.continuation import Continuation
 from pullback.sampling.driver import Driver
 from pullback.sampling.kernels import Point
@@ -27,7 +27,6 @@ from pullback.sampling.transports.centring import PartialCentring
 from pullback.sampling.transports.conditional import ConditionalGaussian
 
 _MAX_LANDMARKS = 8
-_MAX_DRAWS_SEEN = 64  # By the host, when it changes coordinates.
 
 
 class History(NamedTuple):
@@ -57,7 +56,9 @@ class Warmup:
         self.transitions = 0
         scouts, warmup = layout.scouts if self.may_choose else 1, target.settings.warmup
         shape = target.method, target.model.dimension, scouts, target.programs.work
-        may_condition = not layout.datasets and target.has_gradient and target.programs.has_bounded_cost
+        may_condition = (
+            not layout.datasets and target.has_gradient and target.programs.has_bounded_cost
+        )
         options = Options(*shape, warmup, earlier and earlier.stage, may_condition)
         self._policy = warm_up(options)
         self._previous: Stage | None = None
@@ -129,30 +130,31 @@ class Warmup:
         return jax.tree.map(lambda x: x[chosen], (point, factor))
 
     def change_coordinates(self, driver: Driver, state: RunState) -> tuple[RunState, float]:
-        """Into a conditional Gaussian, to a new anchor, or out of it. Also `Summary.found`."""
+        """Carry out a prelude that concerns the conditional Gaussian. Also `Summary.found`."""
         assert self.stage is not None and self._previous is not None
         target, prelude, drawn = self.target, self.stage.prelude, self._previous.draws
         (old,), ((*_, trace),) = driver.executor.fetch(state.coordinates), driver.inspect(state)
-        z = np.concatenate(trace.position[:, drawn // 4 : drawn])
-        evidence = Evidence(target, old, z[:: -(-len(z) // _MAX_DRAWS_SEEN)])
+        evidence = Evidence(target, old, np.concatenate(trace.position[:, drawn // 4 : drawn]))
         if prelude == "probe":
             return state, evidence.strongest_pull()
-        centring: PartialCentring | ConditionalGaussian = old.partial_centring
-        u, work = self.retreat, 0.0
-        if prelude != "release":
-            found = (evidence.anchored(old.block), 1) if old.block else evidence.search(self.stage.max_work)
-            if found is None:
-                return state, 0
+        options: Iterable[tuple[PartialCentring | ConditionalGaussian, float]]
+        if prelude == "release":
+            options, u = [(old.partial_centring, 0)], self.retreat
+        else:
             (position,) = driver.executor.fetch_chains([x.point.position for x in state.shards])
-            (centring, work), u = found, evidence.with_chains(position[:, 0])
-        if (moved := placed(target, centring, u, self.layout.chains)) is None:
-            return state, 0
-        if prelude == "condition":
-            self.retreat = u
-            driver.compile_ahead(moved[0])
-        point = jax.tree.map(lambda x: x[:, None].repeat(self.layout.scouts, axis=1), moved[1])
-        state = state._replace(coordinates=driver.executor.put([moved[0]]))
-        return state.moved(driver.executor.put_chains([(point, 0 * point.log_density)])), work
+            u, limit = evidence.with_chains(position[:, 0]), self.stage.max_work
+            options = (
+                [(evidence.anchored(old.block), 0)] if old.block else evidence.candidates(limit)
+            )
+        for centring, work in options:
+            if start := start_in(target, centring, u, self.layout.chains):
+                self.retreat = self.retreat if old.block else u
+                driver.compile_ahead(start.coordinates)
+                point = Point(*(x[:, None].repeat(self.layout.scouts, 1) for x in start.point))
+                moved = driver.executor.put_chains([(point, np.zeros_like(point.log_density))])
+                coordinates = driver.executor.put([start.coordinates])
+                return state._replace(coordinates=coordinates).moved(moved), work
+        return state, 0
 
     def _send(self, summary: Summary | None) -> None:
         try:
@@ -183,7 +185,12 @@ def run_warmup(
         stages, firsts = [each.stage or idle for each in warmups], [w.transitions for w in warmups]
         summaries = [Summary(*[0.0] * len(Summary._fields))] * len(stages)
         with np.errstate(all="ignore"):
-            if stages[0].prelude in ("probe", "condition", "anchor", "release"):  # A batch has none.
+            if stages[0].prelude in (
+                "probe",
+                "condition",
+                "anchor",
+                "release",
+            ):  # A batch has none.
                 state, found = warmups[0].change_coordinates(driver, state)
                 summaries = [summaries[0]._replace(found=found)]
             elif not begin and any(stage.prelude for stage in stages):

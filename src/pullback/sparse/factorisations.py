@@ -103,7 +103,9 @@ class Sparse:
         place = np.r_[own, vector + pivots][order]
         row = np.r_[rows, np.full(len(pivots), size)][order]
         first, second, pivot = tiles(np.r_[cols, pivots][order])
-        i, j = np.broadcast_arrays(np.append(row, -1)[first][..., None], np.append(row, -1)[second][:, None])
+        i, j = np.broadcast_arrays(
+            np.append(row, -1)[first][..., None], np.append(row, -1)[second][:, None]
+        )
         targets = np.where(i == size, vector + j, positions(size + 1, self.entries, (i, j)))
         targets = np.where((0 <= j) & (j <= i) & (j < size), targets, -1)
         x, y = (np.append(place, -1)[each] for each in (first, second))
@@ -139,7 +141,10 @@ class Tridiagonal:
 
     def __init__(self, size: int) -> None:
         # The second row holds the entry to the left of each on the diagonal.
-        self.entries = np.arange(size) + np.array([[0], [0]]), np.arange(size) - np.array([[0], [1]])
+        self.entries = (
+            np.arange(size) + np.array([[0], [0]]),
+            np.arange(size) - np.array([[0], [1]]),
+        )
         self.work = _WORK_PER_ROW * size
 
     def times(self, matrix: Array, x: Array) -> Array:

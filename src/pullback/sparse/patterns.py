@@ -43,7 +43,11 @@ def recover(
             return known * (abs(known) > tolerance * sizes)
         ratio = placed[own, rows] / plain[own, rows] - 1
         index = np.rint(ratio) * buckets + own
-        is_alone = (np.abs(ratio - np.rint(ratio)) < tolerance * place.max()) & (0 <= index) & (index < size)
+        is_alone = (
+            (np.abs(ratio - np.rint(ratio)) < tolerance * place.max())
+            & (0 <= index)
+            & (index < size)
+        )
         own, rows, cols = own[is_alone], rows[is_alone], dealt[index[is_alone].astype(int)]
         new = sparse.csr_array((plain[own, rows] / weight[cols], (rows, cols)), (size, size))
         new = new + new.T - new.T * (new != 0)

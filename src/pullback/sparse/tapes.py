@@ -57,13 +57,17 @@ class Tape:
         counts, widths = np.bincount(levels), 2 ** np.arange(15)
         batches = -(-counts // widths[:, None])
         each = widths * _work_of_tile(updates.i.shape[1])
-        best = np.argmin(batches.sum(axis=1) * (each + (_PER_LAUNCH if is_parallel else _PER_BATCH)))
+        best = np.argmin(
+            batches.sum(axis=1) * (each + (_PER_LAUNCH if is_parallel else _PER_BATCH))
+        )
         spare = batches[best] * widths[best] - counts
         rows = np.arange(len(levels)) + (spare.cumsum() - spare).repeat(counts)
         order = np.argsort(levels, kind="stable")
 
         def batched(index: np.ndarray, unused: int) -> np.ndarray:
-            whole = np.full((batches[best].sum() * widths[best], *index.shape[1:]), unused, np.uint32)
+            whole = np.full(
+                (batches[best].sum() * widths[best], *index.shape[1:]), unused, np.uint32
+            )
             whole[rows] = np.where(index < 0, unused, index)[order]
             return whole.reshape(-1, widths[best], *index.shape[1:])
 
@@ -91,7 +95,9 @@ def _added(a: Array, index: Array, x: Array) -> Array:
 def _updated(a: Array, tape: Tape) -> Array:
     def step(a: Array, batch: Updates) -> tuple[Array, None]:
         x, y, pivot = (_at(a, index) for index in batch[1:])
-        return _added(a, batch.targets, (x / -jnp.abs(pivot)[:, None])[..., None] * y[:, None]), None
+        return _added(
+            a, batch.targets, (x / -jnp.abs(pivot)[:, None])[..., None] * y[:, None]
+        ), None
 
     return jax.lax.scan(step, a, tape.batches)[0]
 

@@ -12,13 +12,12 @@ from pullback.sampling.adaptation.latent import Declarations
 # Of the Hessian at a point, with each of some rows.
 Products: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_EXPLAINED = 0.01
 _PROBES = 15
 _MAX_HYPERPARAMETERS, _MAX_FALSE_LEADS = 32, 3
 _SMALL = 8  # Each element of a parameter of up to this size is tried.
-_NUDGE = 0.01  # In widths.
 _LINEAR = 0.02  # A nonlinear share of a gradient's variance that is too small to matter.
-_WITNESSES = 8  # Draws at which the curvature is measured.
+_WITNESSES = 6  # Draws at which the curvature is measured.
+_NEARLY_CONSTANT = 0.01  # The variance of its log.
 
 
 def pulls(
@@ -37,91 +36,90 @@ def pulls(
     centre, spread = v.mean(axis=0), v.std(axis=0)
     moves, steepness = v[np.arange(_PROBES) * len(v) // _PROBES] - centre, spread / scale**2
 
-    def changes(is_still: np.ndarray, element: int) -> tuple[np.ndarray, np.ndarray, float]:
-        """The even and the odd, and the element's curvature, which is its gradient's variance."""
-        nudge = _NUDGE * scale * (np.arange(len(centre)) == element)
-        rows = np.vstack([0 * centre, nudge, moves * ~is_still, -moves * ~is_still])
-        found = gradients(centre + rows)
-        ahead, behind = found[2:].reshape(2, _PROBES, -1) - found[0]
-        curvature = (found[0] - found[1])[element] / nudge[element]
-        return (ahead + behind) / 2, (ahead - behind) / 2, curvature
+    def changes(is_still: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The even and the odd, in sds of the gradient."""
+        found = gradients(centre + np.vstack([0 * centre, moves, -moves]) * ~is_still) / steepness
+        ahead, behind = found[1:].reshape(2, _PROBES, -1) - found[0]
+        return (ahead + behind) / 2, (ahead - behind) / 2
 
     def is_definite(even: np.ndarray) -> np.ndarray:
         return np.abs(np.sign(even).sum(axis=0)) >= _PROBES - 2
 
     is_still, is_open = declared.roles == "held", declared.roles == "undeclared"
     found, false_leads, is_small = np.zeros(len(centre)), 0, declared.sizes <= _SMALL
-    even = changes(is_still, 0)[0] if is_open.any() else moves
+    even = changes(is_still)[0] if is_open.any() else moves
     while np.count_nonzero(found) < _MAX_HYPERPARAMETERS:
-        is_felt = even.var(axis=0) > _LINEAR * steepness**2
-        may_lead = is_felt & is_definite(even) & (false_leads < _MAX_FALSE_LEADS)
-        if not (is_suspect := is_open & np.where(is_small, is_felt | is_definite(even), may_lead)).any():
+        may_lead = is_small | (is_definite(even) & (false_leads < _MAX_FALSE_LEADS))
+        if not (is_suspect := is_open & may_lead & (even.var(axis=0) > _LINEAR)).any():
             break
-        effect = np.abs(np.median(even, axis=0)) * spread  # On the log density.
-        element = int(np.where(is_suspect, effect, -1).argmax())
+        effect = np.abs(np.median(even, axis=0)) * steepness * spread  # On the log density.
+        element = np.where(is_suspect, effect, -1).argmax()
         # Held still, its own nonlinearity is out of the way.
         is_open[element], is_still[element] = False, True
-        *trial, curvature = changes(is_still, element)
+        trial = changes(is_still)
         own, odd = (x[:, element] for x in trial)
-        # Chains that still disagree make the metric overstate the steepness.
-        is_nonlinear = own.var() > _LINEAR * min(steepness[element] ** 2, abs(curvature))
-        if is_nonlinear and (declared.sizes[element] == 1 or is_definite(own)):
+        if own.var() > _LINEAR and (declared.sizes[element] == 1 or is_definite(own)):
             found[element], even = 1 + is_definite(own) * odd.var() / own.var(), trial[0]
         else:
             is_still[element], false_leads = False, false_leads + (not is_small[element])
     return found
 
 
-def confirmed(
+def chosen(
+    declared: Declarations,
     is_suspect: np.ndarray,
-    is_held: np.ndarray,
     products: Products,
     u: np.ndarray,
+    dtype: np.dtype,
 ) -> np.ndarray:
-    """The suspects, less those whose own values mislead about the curvature at a draw.
+    """The hyperparameters, by how well their values predict the curvature at each draw.
 
-    An intercept sets it too, but not when the effects that it is confounded with move as well.
+    At best the other elements are exactly Gaussian given some small parameters and one large one,
+    such as the effects on a log variance. Otherwise the suspects are kept, unless they mislead. An
+    intercept does, when the effects that it is confounded with move as well.
     """
-    if not is_suspect.any():
-        return is_suspect
-    error = _prediction_error(products, u, ~(is_suspect | is_held))
-    is_kept, least = is_suspect, error(is_suspect | is_held)
-    for element in np.flatnonzero(is_suspect):
-        without = is_kept & (np.arange(len(is_kept)) != element)
-        if (found := error(without | is_held)) < least / 2:
-            is_kept, least = without, found
-    return is_kept
-
-
-def with_group(
-    declared: Declarations, is_found: np.ndarray, products: Products, u: np.ndarray
-) -> np.ndarray:
-    """With a whole parameter, if the rest are Gaussian given it and far from it otherwise.
-
-    Such are the effects on a log variance. Scalars that they are confounded with come along.
-    """
-    is_held = is_found | (declared.roles == "held")
-    for slot in np.unique(declared.slots[~is_held & (declared.sizes > 1)]):
-        is_own = ~is_held & (declared.slots == slot)
-        if 2 * is_own.sum() > np.sum(~is_held):
-            continue
-        is_scalar = ~is_held & (declared.sizes == 1)
-        error = _prediction_error(products, u, ~(is_held | is_own | is_scalar))
-        if error(is_held | is_own | is_scalar) < _EXPLAINED * error(is_held) > 1e-4:
-            is_needed = [i for i in np.flatnonzero(is_scalar) if error((is_held | is_own | is_scalar) & (np.arange(len(is_held)) != i)) > 1e-8]
-            return is_found | is_own | np.isin(np.arange(len(is_held)), is_needed)
-    return is_found
-
-
-def _prediction_error(
-    products: Products, u: np.ndarray, is_moving: np.ndarray
-) -> Callable[[np.ndarray], float]:
-    """Of the log curvature along some elements at a draw, from knowing only some others."""
+    is_held, elements = declared.roles == "held", np.arange(len(is_suspect))
     centre, draws = u.mean(axis=0), u[np.arange(_WITNESSES) * len(u) // _WITNESSES]
-    moves = (draws[::4] - centre) * is_moving
+    rounding = float(np.finfo(dtype).eps)
 
-    def log_curvatures(points: np.ndarray) -> np.ndarray:
-        return np.log(np.abs([np.sum(products(x, moves) * moves, axis=1) for x in points]))
+    def errors(moves: np.ndarray) -> Callable[[np.ndarray], float]:
+        """The variance of the log curvature along some moves, given some elements."""
 
-    actual = log_curvatures(draws)
-    return lambda is_known: np.var(actual - log_curvatures(np.where(is_known, draws, centre)), axis=0).mean()
+        def log_curvatures(points: np.ndarray) -> np.ndarray:
+            return np.log(np.abs([np.sum(products(x, moves) * moves, axis=1) for x in points]))
+
+        def error(is_known: np.ndarray) -> float:
+            surprise = actual - log_curvatures(np.where(is_known | is_held, draws, centre))
+            return np.nan_to_num(surprise).var(axis=0).mean()  # NaN if there is none at all.
+
+        actual = log_curvatures(draws)
+        return error
+
+    def errors_beyond(is_known: np.ndarray) -> Callable[[np.ndarray], float]:
+        return errors((draws[:: _WITNESSES // 2] - centre) * ~(is_known | is_held))
+
+    def with_gaussian_rest(is_known: np.ndarray) -> np.ndarray | None:
+        """Without each small element that sets no curvature, its own included."""
+        if not (least := (error := errors_beyond(is_known))(is_known)) < rounding:
+            return None
+        for element in elements[is_small]:
+            without, unit = is_known & (elements != element), elements[None] == element
+            if error(without) < least + rounding and errors(unit)(without) < _NEARLY_CONSTANT:
+                is_known, least = without, (error := errors_beyond(without))(without)
+        return is_known
+
+    is_small = is_suspect | ((declared.roles == "undeclared") & (declared.sizes <= _SMALL))
+    half = np.sum(~is_held) / 2
+    for slot in (-1, *np.unique(declared.slots[~(is_held | is_small)])):
+        is_own = declared.slots == slot
+        if is_own.sum() < half and is_small.sum() <= _MAX_HYPERPARAMETERS:
+            is_known = with_gaussian_rest(is_small | is_own)
+            if is_known is not None and is_known.sum() <= half:
+                return is_known
+
+    if is_suspect.any():
+        least = (error := errors_beyond(is_suspect))(is_suspect)
+        for element in elements[is_suspect]:
+            if (found := error(without := is_suspect & (elements != element))) < least / 2:
+                is_suspect, least = without, found
+    return is_suspect

@@ -42,7 +42,12 @@ class Declarations(NamedTuple):
 
         jax.eval_shape(trace, model)
         sizes = np.array([slot.stop - slot.start for slot in model.slots])
-        return cls(np.repeat(roles, sizes), np.arange(len(sizes)).repeat(sizes), np.repeat(sizes, sizes), np.hstack(patterns))
+        return cls(
+            np.repeat(roles, sizes),
+            np.arange(len(sizes)).repeat(sizes),
+            np.repeat(sizes, sizes),
+            np.hstack(patterns),
+        )
 
     def may_gain(self, is_hyperparameter: np.ndarray) -> bool:
         """Not if the latent values' Gaussian is fixed, and so small that the metric does as much."""

@@ -146,36 +146,29 @@ class _Policy:
         return summary
 
     def condition(self, summary: Summary | None) -> Stages[None]:
-        """Try a conditional Gaussian transport if the metric leaves much to gain. Keep it if it pays."""
-        import os
-        V = print if os.environ.get("V") else lambda *a: 0
+        """Try a conditional Gaussian if the metric leaves much to gain, and keep it if it pays."""
         needed = 2 * _ANCHORING + sum(_LEARNING) * self.stretch + _TUNING
         if summary is None or not self.options.may_condition or not self.can_afford(needed):
             return
-        slowness = self.slowness(summary)
-        if _ROUND < slowness < _SLOW and slowness * (yield self.between("probe")).found > _FUNNEL:
-            slowness = _SLOW
-        V("   before", round(slowness,2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "work", self.options.work)
-        if not slowness >= _SLOW:
-            return
-        # Chains that are slow have seen only a part of the posterior, and so understate it.
+        before = self.slowness(summary)
+        if _ROUND < before < _SLOW and before * (yield self.between("probe")).found > _FUNNEL:
+            before = _SLOW
+        # Slow chains have seen only a part of the posterior, so their cost is about the square.
         work = self.options.work + _WORK_OF_A_DRAW
-        cost = work * slowness**2 * float(os.environ.get("ROOM", 1))
-        if not (added := (yield self.between("condition", cost / 2)).found):
+        cost = work * before**2
+        if before < _SLOW or not (added := (yield self.between("condition", cost / 2)).found):
             return
-        self.tuning, self.prelude = Controls(), ""
 
-        def pays(summary: Summary | None) -> bool:
-            if summary: V("   mid", round(self.slowness(summary),2), "widest", round(summary.widest_sd,2), "step", round(self.tuning.step_size,3), "unst", summary.unstable, "strays", summary.strays, "work x", round(1+added/work,1))
-            return summary is not None and (work + added) * self.slowness(summary) < cost
+        def pays(summary: Summary | None, limit: float) -> bool:
+            return summary is not None and self.slowness(summary) < limit
 
+        self.tuning, self.prelude, limit = Controls(), "", cost / (work + added)
         yield from self.refit(_ANCHORING, max_steps=_ANCHORING)
-        if (
-            (yield self.between("anchor")).found
-            and pays((yield from self.refit(_ANCHORING, max_steps=_ANCHORING)))
-            and pays((yield from self.learn()))
-        ):
-            return
+        yield self.between("anchor")
+        # The first judgement, on few draws, only spares a hopeless transport the time to learn.
+        if pays((yield from self.refit(_ANCHORING, max_steps=_ANCHORING)), limit):  # noqa: SIM102
+            if pays((yield from self.learn()), min(limit, 2 * before)):
+                return
         self.events.append("Tried a conditional Gaussian transport, which did not pay.")
         yield self.between("release")
         self.tuning, self.prelude = Controls(), ""

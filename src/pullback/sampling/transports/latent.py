@@ -64,7 +64,9 @@ class LatentBlock:
 
     def within(self, model: Model) -> dict[str, np.ndarray]:
         """The latent elements of each parameter that has any, counted from its start."""
-        parts = np.split(self.elements, np.searchsorted(self.elements, [s.stop for s in model.slots]))
+        parts = np.split(
+            self.elements, np.searchsorted(self.elements, [s.stop for s in model.slots])
+        )
         return {s.name: x - s.start for s, x in zip(model.slots, parts, strict=False) if x.size}
 
     def take(self, model: Model, parts: Mapping[str, Array]) -> Array:
@@ -78,7 +80,9 @@ class LatentBlock:
         pieces = jnp.split(latent, np.cumsum([len(own) for own in within.values()])[:-1])
         for (name, own), x in zip(within.items(), pieces, strict=True):
             old = parts[name]
-            found[name] = (x if len(own) == old.size else old.ravel().at[own].set(x)).reshape(old.shape)
+            found[name] = (x if len(own) == old.size else old.ravel().at[own].set(x)).reshape(
+                old.shape
+            )
         return found
 
     def describe(self, model: Model) -> str:
@@ -90,7 +94,9 @@ class LatentBlock:
 
     @functools.cached_property
     def _contents(self) -> bytes:
-        return b"".join(np.r_[x.size, x.ravel()].astype(np.int64).tobytes() for x in self.arrays().values())
+        return b"".join(
+            np.r_[x.size, x.ravel()].astype(np.int64).tobytes() for x in self.arrays().values()
+        )
 
 
 jax.tree_util.register_static(LatentBlock)
