@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pullback.sampling.kernels import Point
-from pullback.sampling.mass import Region
+from pullback.sampling.mass import UNKNOWN, Region
 from tests.sampling import densities
 
 LOG_MASS = -7.0
@@ -97,3 +97,35 @@ def test_there_is_no_region_where_the_curvature_is_not_finite():
         return Point(x, np.sum((-x) ** 1.5, axis=-1), -1.5 * (-x) ** 0.5)
 
     assert Region.around(evaluate(np.zeros(2)), evaluate, np.dtype(float)) is None
+
+
+def test_there_is_no_region_where_the_gradient_is_not_the_densitys():
+    def evaluate(x):
+        return Point(x, -np.sum(x**2, axis=-1) / 2, -1e3 * x)
+
+    assert Region.around(evaluate(np.full(2, 0.03)), evaluate, np.dtype(float)) is None
+
+
+def within(limit, density):
+    def evaluate(x):
+        found, is_near = density.evaluate(x), np.abs(x).max(axis=-1) < limit
+        return found._replace(log_density=np.where(is_near, found.log_density, UNKNOWN))
+
+    return evaluate
+
+
+@pytest.mark.parametrize(("dimension", "distance"), [(1, 2), (10, 6), (20, 7), (30, 8)])
+def test_a_region_whose_peak_may_not_be_probed_has_no_upper_bound(dimension, distance):
+    density = densities.normal(dimension).moved(distance * np.eye(dimension)[0])
+    evaluate = within(0.5, density)
+    region = Region.around(evaluate(np.full(dimension, 0.1)), evaluate, np.dtype(float))
+    assert region.is_settled
+    assert region.upper_bound(evaluate) == np.inf
+    assert region.lower_bound(evaluate, np.random.default_rng(0)) < 0
+
+
+@pytest.mark.parametrize("limit", [0.1, 1, 3])
+def test_the_fall_within_a_limit_bounds_the_mass_beyond_it(limit):
+    evaluate = within(limit, densities.normal(5))
+    region = Region.around(evaluate(np.full(5, 0.01)), evaluate, np.dtype(float))
+    assert 0 < region.upper_bound(evaluate) < np.inf

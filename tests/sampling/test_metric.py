@@ -125,3 +125,15 @@ def test_degenerate_points_give_a_usable_metric(name, dimension):
 def test_an_axis_that_never_moved_keeps_its_scale():
     x, gradient = DEGENERATE["a frozen axis"](np.random.default_rng(0).normal(size=(200, 12)))
     np.testing.assert_allclose(matrix_of(fit(x, gradient)), np.diag([7] + 11 * [1]), atol=1e-4)
+
+
+@pytest.mark.parametrize("dimension", [5, affine.DENSE_UP_TO + 1])
+@pytest.mark.parametrize("rank", [0, 3])
+def test_the_host_maps_points_as_the_device_does(dimension, rank):
+    rng = np.random.default_rng(0)
+    centre, scale = rng.normal(size=dimension), rng.lognormal(size=dimension)
+    basis, stretch = rotation(rng, dimension)[:rank], rng.lognormal(size=rank)
+    metric = affine.affine(centre, scale, basis, stretch, rank, np.float64)
+    z = rng.normal(size=(4, dimension))
+    v, _ = quick_jit(lambda metric, z: metric.forward(None, z))(metric, z)
+    np.testing.assert_allclose(metric.on_host(z), v, atol=1e-12)

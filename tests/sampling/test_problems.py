@@ -1,10 +1,15 @@
 """Runs that cannot be trusted say so."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import pullback as pb
+from pullback.sampling import mass
+from pullback.sampling.settings import Settings
+from pullback.sampling.target import Target
+from pullback.sampling.transports.affine import diagonal
 from tests.sampling.assertions import sample_with_problems
 
 
@@ -90,3 +95,39 @@ def test_a_free_parameter_with_one_value_is_not_taken_for_a_constant():
     model = pb.Model({"x": pb.Transformed(pb.Normal(0, 1), pb.affine(1, 1e-30))})
     problems, _ = sample_with_problems(model)
     assert problems["frozen"].names == ("x",)
+
+
+def with_solver(prior):
+    """The loop's length depends on ``x``, as a solver's does. It leaves the density alone."""
+
+    def log_density(x):
+        size = jax.lax.stop_gradient(jnp.abs(x).max())
+        return 0 * jax.lax.while_loop(lambda left: left > 1, lambda left: left / 2, size)
+
+    return pb.Model({"fine": pb.Normal(0, 1), "x": prior}, log_density)
+
+
+def target_of(model):
+    return Target(model, Settings.resolve(1, 4, 100, None, "auto", np.float32, None))
+
+
+def test_heavy_tails_are_reported_for_a_model_with_a_solver():
+    model = with_solver(pb.Cauchy(0, 1))
+    assert not target_of(model).programs.has_bounded_cost
+    assert sample_with_problems(model)[0]["heavy_tails"].names == ("x",)
+    assert not sample_with_problems(with_solver(pb.Logistic(0, 1)))[0]
+
+
+def test_a_solver_is_never_probed_far_beyond_the_known_points(monkeypatch):
+    target = target_of(with_solver(pb.Normal(0, 1)))
+    metric = diagonal(np.array([0.0, 1]), np.array([1.0, 2]), np.float32)
+    asked, evaluate = [], target.evaluate
+    monkeypatch.setattr(target, "evaluate", lambda own, z: asked.append(z) or evaluate(own, z))
+    # The known points reach 2 and 4, so the limits are 6 and 9.
+    known = np.array([[2, 0], [0, 1.5]])
+    probe = target.prober(target.identity._replace(metric=metric), known)
+    v = np.array([[5.9, 8.9], [-5.9, -8.9], [6.1, 0], [0, -9.1], [0, 1e30]])
+    found = probe((v - [0, 1]) / [1, 2]).log_density
+    np.testing.assert_allclose(found[:2], -np.sum(v[0] ** 2) / 2 - np.log(np.pi), rtol=1e-5)
+    assert (found[2:] == mass.UNKNOWN).all()
+    assert (np.abs(metric.on_host(np.vstack(asked))) < [6, 9]).all()

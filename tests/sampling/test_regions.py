@@ -108,3 +108,27 @@ def test_every_region_is_covered_before_any_is_repeated(seed):
     assert order[0] == window.log_density[:, SCOUT_WINDOW // 2 :].mean(axis=1).argmax()
     assert sorted(homes[order[:5]]) == [0, 1, 2, 3, 4]
     assert len(set(order)) == 12
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("rival", "minor"), [(30, 12), (12, 100)])
+def test_a_rival_comes_before_a_low_region_and_both_before_any_repeat(seed, rival, minor):
+    axes = np.eye(20)
+    parts = (
+        densities.normal(20),
+        densities.normal(20).moved(rival * axes[0]),
+        densities.normal(20).moved(minor * axes[1], 3 * axes, np.log(2e-4)),
+    )
+    homes = np.repeat([0, 1, 2], [14, 14, 4])
+    window, found = surveyed(parts, scouts_in(parts, homes, seed))
+    np.testing.assert_equal(found.is_low, homes == 2)
+    order = homes[most_distinct(window, found, 3)]
+    assert (sorted(order[:2]), order[2]) == ([0, 1], 2)
+
+
+def test_slow_scouts_of_one_region_do_not_come_before_a_low_one():
+    parts = densities.normal(20), densities.normal(20).moved(0.0, 3 * np.eye(20))
+    positions = scouts_in(parts, HOMES, 0)
+    positions = positions[:, :1] + positions / 100
+    window, found = surveyed(parts, positions, can_evaluate=False)
+    assert HOMES[most_distinct(window, found, 2)].tolist() == [0, 1]

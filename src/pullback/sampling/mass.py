@@ -18,11 +18,13 @@ from pullback.sampling.kernels import Point, improbable_gap
 
 Evaluate: TypeAlias = Callable[[np.ndarray], Point]
 
+# The log density where a probe is refused. Lower bounds leave it out, and upper ones cannot.
+UNKNOWN = math.inf
 MAX_DIMENSION = 1000  # A Hessian takes as many gradients.
 _PROBE_SDS, _PROBE_FALL, _MAX_DOUBLINGS = 4.0, 6.0, 20
 IMPORTANCE_DRAWS = 64
 _MARGIN = 3.0
-_NO_RISE = 1e-3
+_SMALL_GAIN = 0.1
 _MIN_CURVATURE = 1e-16  # So that a plateau has a width.
 _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 
@@ -33,7 +35,8 @@ class Region(NamedTuple):
     point: Point
     axes: np.ndarray
     widths: np.ndarray
-    has_axes: bool  # Among directions with no curvature, the axes are arbitrary.
+    # Not so if several directions have no curvature, or a probe of its peak was refused.
+    is_known: bool
 
     @classmethod
     def around(cls, point: Point, evaluate: Evaluate, dtype: np.dtype) -> Region | None:
@@ -44,30 +47,31 @@ class Region(NamedTuple):
         step = np.finfo(dtype).eps ** (1 / 3) * np.maximum(np.abs(point.position), 1)
         moved = evaluate(point.position + np.diag(step))
         hessian = (moved.gradient - point.gradient) / step[:, None]
-        if not np.isfinite(hessian).all():
+        if not np.isfinite(hessian).all() or _has_false_slope(point, evaluate):
             return None
         curvatures, vectors = np.linalg.eigh(hessian + hessian.T)
         curvatures = np.maximum(np.abs(curvatures / 2), _MIN_CURVATURE)
         has_axes = bool(np.sum(curvatures == _MIN_CURVATURE) < 2)
         return cls(point, vectors.T, curvatures**-0.5, has_axes)._without_false_peaks(evaluate)
 
-    def _without_false_peaks(self, evaluate: Evaluate) -> Region | None:
+    def _without_false_peaks(self, evaluate: Evaluate) -> Region:
         """Narrow each axis along which the density stops rising well before the Gaussian's peak.
 
         Near an inflection, as in any heavy tail, the curvature puts that peak arbitrarily far off.
         """
-        point, widths = self.point, self.widths.copy()
+        point, widths, is_known = self.point, self.widths.copy(), self.is_known
         slopes, is_open = self.axes @ point.gradient, np.ones(len(widths), bool)
         for gain in 2.0 ** np.arange(1, _MAX_DOUBLINGS):  # That the slope alone would give.
             if not (is_open := is_open & (gain < self.offset**2)).any():
                 break
             steps = gain / slopes[is_open, None] * self.axes[is_open]
             rise = evaluate(point.position + steps).log_density - point.log_density
-            if (np.abs(rise) < _NO_RISE).all():
-                return None
-            past = np.flatnonzero(is_open)[~(rise > gain / 4)]  # A Gaussian's is over half.
+            is_refused = rise == UNKNOWN
+            is_known &= not is_refused.any()
+            # A Gaussian's rise is over half of the gain.
+            past = np.flatnonzero(is_open)[is_refused | ~(rise > gain / 4)]
             widths[past], is_open[past] = math.sqrt(gain / 2) / np.abs(slopes[past]), False
-        return self._replace(widths=widths)
+        return self._replace(widths=widths, is_known=is_known)
 
     @property
     def offset(self) -> np.ndarray:
@@ -102,14 +106,14 @@ class Region(NamedTuple):
         half the dimension is added even where the slope shows no peak that high, as on the rim of
         a flat top. The margin is for a point whose density is below the mean.
         """
-        if not self.has_axes:
+        if not self.is_known or (summit := self._summit(evaluate)).log_density == UNKNOWN:
             return math.inf
-        widths, summit = np.tile(self.widths, 2), self._summit(evaluate)
+        widths = np.tile(self.widths, 2)
         peak = self.point.log_density + max(self.offset @ self.offset, len(self.widths)) / 2
         directions, is_open = np.concatenate([self.axes, -self.axes]), np.ones(len(widths), bool)
         for _ in range(_MAX_DOUBLINGS):
-            probes = summit.position + _PROBE_SDS * widths[is_open, None] * directions[is_open]
-            is_open[is_open] = evaluate(probes).log_density > summit.log_density - _PROBE_FALL
+            steps = _PROBE_SDS * widths[is_open, None] * directions[is_open]
+            is_open[is_open] = _least_fall(summit, steps, evaluate) < _PROBE_FALL
             if not is_open.any():
                 volume = np.sum(np.log(widths.reshape(2, -1).mean(axis=0)) + _HALF_LOG_TWO_PI)
                 return max(peak, summit.log_density) + volume + _MARGIN
@@ -147,3 +151,26 @@ class Region(NamedTuple):
         is_counted = counts(points) & np.isfinite(points.log_density)
         log_weights = np.where(is_counted, points.log_density - log_proposal, -np.inf)
         return special.logsumexp(log_weights) - math.log(IMPORTANCE_DRAWS)
+
+
+def _has_false_slope(point: Point, evaluate: Evaluate) -> bool:
+    """Whether the density changes by under a tenth of what its gradient says, both ways."""
+    if not (square := point.gradient @ point.gradient):
+        return False
+    steps = np.outer([_SMALL_GAIN, -_SMALL_GAIN], point.gradient / square)
+    changes = evaluate(point.position + steps).log_density - point.log_density
+    return bool((np.abs(changes) < _SMALL_GAIN / 10).all())
+
+
+def _least_fall(start: Point, steps: np.ndarray, evaluate: Evaluate) -> np.ndarray:
+    """In log density, over each step.
+
+    A step that is refused is halved until it is not. Beyond there, a log-concave density falls at
+    least as fast as it has so far.
+    """
+    falls, share = np.full(len(steps), -UNKNOWN), 1.0
+    while (is_refused := falls == -UNKNOWN).any() and share >= 2.0**-_MAX_DOUBLINGS:
+        found = evaluate(start.position + share * steps[is_refused])
+        falls[is_refused] = (start.log_density - found.log_density) / share
+        share /= 2
+    return falls

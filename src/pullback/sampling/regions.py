@@ -15,6 +15,7 @@ from pullback.sampling.kernels import Point, improbable_gap
 from pullback.sampling.mass import Region
 
 NEGLIGIBLE_LOG_SHARE = -12.0
+_APART = 4.0  # Spreads between the means of two scouts, at which their draws hardly overlap.
 _WITNESSES = (
     4  # Bounds that must agree to stand for others, since a scout may be on a region's rim.
 )
@@ -53,11 +54,7 @@ def survey(
     if not is_low.any() or evaluate is None:
         return Survey(level, is_low, is_on_its_way, is_negligible)
 
-    # On a log-concave hill, every tangent plane passes above the leader. A scout that is at rest
-    # in a region of its own soon finds one that does not.
-    to_leader = window.position[leader, -1] - window.position
-    tangent = window.log_density + np.einsum("snd,snd->sn", window.gradient, to_leader)
-    is_on_its_way |= is_low & (tangent >= window.log_density[leader, -1]).all(axis=1)
+    is_on_its_way |= is_low & _is_on_hill_of(window, leader)
     is_open = is_low & ~is_on_its_way & (dimension <= mass.MAX_DIMENSION)
 
     def at(scout: int) -> Point:
@@ -82,12 +79,22 @@ def survey(
     return Survey(level, is_low, is_on_its_way, is_negligible)
 
 
+def _is_on_hill_of(window: Point, scout: int) -> np.ndarray:
+    """On a log-concave hill, every tangent plane passes above this scout.
+
+    Another that is at rest in a region of its own soon finds one that does not.
+    """
+    steps = window.position[scout, -1] - window.position
+    tangent = window.log_density + np.einsum("snd,snd->sn", window.gradient, steps)
+    return (tangent >= window.log_density[scout, -1]).all(axis=1)
+
+
 def _least_mass(
     leader: Point, evaluate: mass.Evaluate, dtype: np.dtype, rng: np.random.Generator
 ) -> float:
     """By the leader's curvature, or by the metric, which is the better in many dimensions."""
     zeros = np.zeros_like(leader.position)
-    whitened = Region(Point(zeros, 0, zeros), np.eye(len(zeros)), zeros + 1, has_axes=True)
+    whitened = Region(Point(zeros, 0, zeros), np.eye(len(zeros)), zeros + 1, is_known=True)
     proposals = filter(None, (whitened, Region.around(leader, evaluate, dtype)))
     return max(region.lower_bound(evaluate, rng) for region in proposals)
 
@@ -96,7 +103,8 @@ def most_distinct(window: Point, found: Survey, count: int) -> np.ndarray:
     """Up to ``count`` scouts, from the leader on, each as far as can be from those before it.
 
     Distance is along the axis that separates two scouts best, or in log density or steepness, in
-    units of the spread within a scout. So every region comes before a second scout of any.
+    units of the spread within a scout. Regions that have no scout yet come first, and of those the
+    leader's rivals before the low ones. Distance alone would mistake slow scouts for regions.
     """
     eligible = ~found.is_negligible & ~found.is_behind
     if found.is_on_its_way[found.level.argmax()]:  # Then being low says little.
@@ -109,10 +117,14 @@ def most_distinct(window: Point, found: Survey, count: int) -> np.ndarray:
     series = np.dstack([window.position, window.log_density, steepness])[scouts]
     spread = np.sqrt(series.var(axis=1).mean(axis=0))
     means = series.mean(axis=1) / np.where(spread > 0, spread, 1)
-    means = np.column_stack([means, found.is_low[scouts] * (np.ptp(means) + 1)])  # Low ones first.
+    is_low, is_new = found.is_low[scouts], np.ones(len(scouts), bool)
     order, distance = [int(found.level[scouts].argmax())], np.full(len(scouts), np.inf)
     while len(order) < min(count, len(scouts)):
-        distance = np.minimum(distance, np.abs(means - means[order[-1]]).max(axis=1))
-        distance[order[-1]] = -1
-        order.append(int(distance.argmax()))
+        last = order[-1]
+        to_last = np.abs(means - means[last]).max(axis=1)
+        is_apart = (to_last > _APART) & ~_is_on_hill_of(window, scouts[last])[scouts]
+        is_new &= is_apart | (is_low != is_low[last])
+        distance = np.minimum(distance, to_last)
+        distance[last] = -1
+        order.append(int(np.lexsort([-distance, is_new & is_low, ~is_new])[0]))
     return scouts[order]

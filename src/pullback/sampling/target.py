@@ -12,7 +12,7 @@ import numpy as np
 
 from pullback import provenance
 from pullback.model import Model
-from pullback.sampling import kernels, transitions
+from pullback.sampling import kernels, mass, transitions
 from pullback.sampling.backend import devices
 from pullback.sampling.backend.layout import lanes_for
 from pullback.sampling.backend.programs import programs_for
@@ -86,7 +86,7 @@ class Target:
     def prober(self, coordinates: Coordinates, known: np.ndarray) -> Callable[[np.ndarray], Point]:
         """The density at rows of ``z`` that no chain chose, and that may be very far out.
 
-        A solver could take hours there, so its density counts as 0 well beyond the known rows.
+        A solver could take hours there, so well beyond the known rows the answer is `mass.UNKNOWN`.
         """
         if self.programs.has_bounded_cost:
             return lambda z: self.evaluate(coordinates, z).point
@@ -96,7 +96,7 @@ class Target:
         def probe(z: np.ndarray) -> Point:
             is_near = (np.abs(metric.on_host(z)) < limit).all(axis=1)
             found = self.evaluate(coordinates, np.where(is_near[:, None], z, known[0])).point
-            return Point(z, np.where(is_near, found.log_density, -np.inf), found.gradient)
+            return Point(z, np.where(is_near, found.log_density, mass.UNKNOWN), found.gradient)
 
         return probe
 
