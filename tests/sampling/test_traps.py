@@ -28,6 +28,16 @@ def is_right(target, fit):
     return target.error(fit.draws) < scoring.MOST_STANDARD_ERRORS
 
 
+def has_low_ess(fit):
+    """Under 400 for a typical element of a parameter, or beyond chance for the least of many."""
+    ess = np.fmin(fit.diagnostics.ess_bulk, fit.diagnostics.ess_tail)
+    ends = np.cumsum([x[0, 0].size for x in fit.draws.values()])
+    return any(
+        np.median(own) < 400 or own.min() < 400 * np.exp(-np.sqrt(np.log(own.size) / 8))
+        for own in np.split(ess, ends[:-1])
+    )
+
+
 @pytest.mark.parametrize("name", traps.DEFEATING)
 def test_no_seed_is_clean_and_wrong(name):
     target = traps.DEFEATING[name]()
@@ -51,12 +61,14 @@ def test_every_seed_is_clean_and_right(name, seeds):
 
 
 @pytest.mark.parametrize(
-    ("name", "seeds"), [("exponential_group_sd", 10), ("student_vector", 10), ("basis_gp", 4)]
+    ("name", "seeds", "floor"),
+    [("exponential_group_sd", 10, 0), ("student_vector", 10, 0), ("basis_gp", 4, 300)],
 )
-def test_a_healthy_model_that_mixes_slowly_is_right_and_raises_no_false_alarm(name, seeds):
+def test_a_healthy_model_that_mixes_slowly_is_right_and_raises_no_false_alarm(name, seeds, floor):
     target = traps.SOLVABLE[name]()
     for fit in fits(target, seeds):
-        assert kinds(fit) <= ({"low_ess"} if fit.diagnostics.least_ess < 400 else set())
+        assert kinds(fit) == ({"low_ess"} if has_low_ess(fit) else set())
+        assert fit.diagnostics.least_ess > floor
         assert is_right(target, fit)
 
 
