@@ -44,15 +44,10 @@ def assert_exact(runs, weights, means, sds):
     ("name", "sd", "y"),
     [("spike", 0.01, 1.5), ("spike_in_company", 0.01, 1.5), ("needle", 1e-5, 1)],
 )
-@pytest.mark.filterwarnings("ignore::pullback.SamplingWarning")
 def test_a_spike_gets_its_mass(name, sd, y):
     runs = fits(traps.SOLVABLE[name]().model, 20)
     assert_exact(runs, *traps.normal_mixture_posterior(0.5, 0, [sd, 1], y))
-    assert {problem.kind for fit in runs for problem in fit.problems} <= {"low_ess"}
-    clean = sum(not fit.problems for fit in runs)
-    if name == "spike" and clean == 18:
-        pytest.xfail("Its median ESS is about 650, so about one run in twenty falls under 400.")
-    assert clean >= 19
+    assert min(fit.diagnostics.least_ess for fit in runs) > 1000
 
 
 def normal_mixture(weights, locs, sds, y, noise):
@@ -71,6 +66,11 @@ CASES = {
     "separate components": ([0.3, 0.7], [-8, 8], [1, 1], 0, 1e3),
     "data in one of them": ([0.3, 0.7], [-8, 8], [1, 1], -7, 0.3),
     "data between them": ([0.5, 0.5], [-8, 8], [1, 1], 1, 0.1),
+    "data deep in a gap": ([0.5, 0.5], [-30, 30], [1, 1], 5, 0.1),
+    "data that border on a gap": ([0.3, 0.7], [-8, 8], [1, 1], -7, 1),
+    "data that allow both": ([0.5, 0.5], [-3, 3], [1, 1], 1, 2),
+    "a robust prior": ([0.8, 0.2], [0, 0], [0.1, 10], 1, 0.3),
+    "a spike that the data rule out": ([0.5, 0.5], [0, 0], [1e-6, 1], 10, 0.2),
 }
 
 
@@ -78,22 +78,39 @@ CASES = {
 def test_components_and_data_may_lie_anywhere(name):
     runs = fits(normal_mixture(*CASES[name]))
     assert_exact(runs, *traps.normal_mixture_posterior(*CASES[name]))
+    assert np.median([fit.num_gradients for fit in runs]) < 20_000  # A normal takes 12,000.
 
 
-@pytest.mark.filterwarnings("ignore::pullback.SamplingWarning")
-def test_a_posterior_that_borders_on_a_gap_is_right_though_steps_into_it_may_diverge():
-    case = [0.3, 0.7], [-8, 8], [1, 1], -7, 1
-    (fit,) = fits(normal_mixture(*case), 1)
-    assert {problem.kind for problem in fit.problems} <= {"divergences"}
-    assert_moments(fit.draws["x"], -7.5, 0.5**0.5)
+@pytest.mark.parametrize(
+    "prior",
+    [
+        pb.Mixture([0.5, 0.5], pb.StudentT(10, [-8, 8], 1)),
+        pb.Mixture([0.5, 0.5], pb.Logistic([-7, 0], [0.01, 3])),
+    ],
+    ids=["apart", "spike"],
+)
+@pytest.mark.filterwarnings("ignore:The density rises and narrows")  # One run in ten is warned.
+def test_a_tilt_that_is_only_rough_leaves_the_target_unchanged(prior):
+    x = np.linspace(-20, 10, 60001)
+    weights = special.softmax(np.asarray(prior.log_prob(x), float) + stats.norm(x).logpdf(-6))
+    runs = fits(pb.Model({"x": prior}, lambda x: pb.Normal(x, 1).log_prob(-6.0)))
+    draws, mean = np.concatenate([fit.draws["x"] for fit in runs]), weights @ x
+    assert_moments(draws, mean, np.sqrt(weights @ (x - mean) ** 2))
 
 
-@pytest.mark.filterwarnings("ignore::pullback.SamplingWarning")
-def test_data_deep_in_a_gap_are_found_or_a_problem_is_reported():
-    case = [0.5, 0.5], [-30, 30], [1, 1], 5, 0.1
-    clean = [fit for fit in fits(normal_mixture(*case)) if not fit.problems]
-    assert len(clean) > SEEDS / 2
-    assert_exact(clean, *traps.normal_mixture_posterior(*case))
+def test_correlated_coefficients_are_tilted_by_their_marginal_likelihoods():
+    y, cov = np.array([1.0, 0.5]), 0.25 * np.array([[1, -0.95], [-0.95, 1]])
+    model = pb.Model(
+        {"x": pb.Mixture([0.5, 0.5], pb.Normal(0, [0.01, 2])).expand(2)},
+        lambda x: -(x - y) @ np.linalg.inv(cov) @ (x - y) / 2,
+    )
+    priors = [np.diag([a, b]) ** 2 for a in (0.01, 2) for b in (0.01, 2)]
+    weights = special.softmax([stats.multivariate_normal(cov=cov + x).logpdf(y) for x in priors])
+    means = np.array([x @ np.linalg.solve(cov + x, y) for x in priors])
+    variances = np.array([np.diag(x @ np.linalg.solve(cov + x, cov)) for x in priors])
+    mean = weights @ means
+    draws = np.concatenate([fit.draws["x"] for fit in fits(model)])
+    assert_moments(draws, mean, np.sqrt(weights @ (variances + (means - mean) ** 2)))
 
 
 def test_a_spike_may_be_narrower_than_one_float():
@@ -168,13 +185,13 @@ def test_the_prior_of_any_family_becomes_one_bell(name):
         density = jax.value_and_grad(own.log_density, 1)(model, v)
         return own.constrain(model, v)[0]["x"], *density
 
-    v = np.linspace(-7, 7, 1401)
+    v = np.linspace(-5, 5, 1001)
     along = quick_jit(lambda v: jax.lax.map(at, v[:, None]))
     x, log_density, gradient = along(jnp.array(v))
     below, above = (
         0.3 * getattr(first, tail)(x) + 0.7 * getattr(second, tail)(x) for tail in ("cdf", "sf")
     )
-    np.testing.assert_allclose(np.log(below / above), v * np.sqrt(8 / np.pi + v**2 / 32), atol=1e-6)
+    np.testing.assert_allclose(np.log(below / above), v * np.sqrt(8 / np.pi + v**2 / 4), atol=1e-6)
     assert np.exp(log_density).sum() * 0.01 == pytest.approx(1, abs=1e-5)
     before, after = (along(jnp.array(v + step))[1] for step in (-1e-6, 1e-6))
     np.testing.assert_allclose(gradient[:, 0], (after - before) / 2e-6, atol=1e-3)

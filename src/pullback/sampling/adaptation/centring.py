@@ -13,7 +13,7 @@ from pullback.base.arrays import tree_where
 from pullback.base.batches import map_rows
 from pullback.model import Model
 from pullback.sampling.kernels import Point
-from pullback.sampling.transports.centring import PartialCentring, classify
+from pullback.sampling.transports.centring import PartialCentring, classify, mixtures
 
 PROBES = 32
 _PERTURBATION_IN_SDS = 0.1
@@ -28,7 +28,7 @@ def recentre(
     perturbed at once, by signs that are orthogonal over the probes, so that their effects on each
     other cancel. If the density fails at any point in the new coordinates, the old ones stay.
     """
-    signs = _signs(model)
+    signs, is_mixture = _signs(model), _elements_of(model, mixtures(model))
     u = map_rows(lambda v: old.forward(model, v)[0], points.position, count, lanes)
     probes = u[first + jnp.arange(PROBES) * (count - first) // PROBES]
     perturbations = signs * _PERTURBATION_IN_SDS * probes.std(axis=0)
@@ -37,6 +37,9 @@ def recentre(
         here, there = rest[:PROBES], rest[PROBES : 2 * PROBES]
         curvature = jnp.mean((here - there) / perturbations, axis=0)
         slope = jnp.mean(here + curvature * probes, axis=0)
+        if is_mixture.any():
+            tilt = _marginal(probes, here, curvature)
+            curvature, slope = tree_where(is_mixture, tilt, (curvature, slope))
         # A slope with no curvature to oppose it would throw u far out where the prior is wide.
         learnt = tree_where(curvature > 0, PartialCentring(curvature, slope), PartialCentring(0, 0))
         return tree_where(jnp.isfinite(slope), learnt, old)
@@ -61,12 +64,27 @@ def recentre(
     return tree_where(is_usable, (new, moved), (old, points))
 
 
+def _marginal(u: Array, gradient: Array, conditional: Array) -> tuple[Array, Array]:
+    """The curvature and slope of the marginal likelihood, on which a mixture's weights depend.
+
+    Its score is the mean gradient given ``u`` (Fisher's identity), so a regression finds it. Its
+    curvature is at most the ``conditional`` one. Too strong a tilt starves a component and too
+    weak a one does not, so it is tempered by the share of the gradient's variance that it explains.
+    """
+    covariance = jnp.mean((u - u.mean(axis=0)) * (gradient - gradient.mean(axis=0)), axis=0)
+    fitted = -covariance / u.var(axis=0)
+    explained = jnp.where(fitted > 0, -fitted * covariance / gradient.var(axis=0), 0)
+    curvature = jnp.minimum(fitted, conditional)
+    return explained * curvature, explained * jnp.mean(gradient + curvature * u, axis=0)
+
+
+def _elements_of(model: Model, names: tuple[str, ...]) -> np.ndarray:
+    return np.concatenate([np.full(s.stop - s.start, s.name in names) for s in model.slots])
+
+
 def _signs(model: Model) -> np.ndarray:
     """Rows of a Hadamard matrix, shaped (probe, element). Other parameters get 0."""
-    standardised, rng = classify(model)[0], np.random.default_rng(0)
-    is_hierarchical = np.concatenate(
-        [np.full(slot.stop - slot.start, slot.name in standardised) for slot in model.slots]
-    )
+    is_hierarchical, rng = _elements_of(model, classify(model)[0]), np.random.default_rng(0)
     patterns = np.zeros(model.dimension, int)
     patterns[is_hierarchical] = rng.permutation(is_hierarchical.sum()) % PROBES
     parity = np.bitwise_count(np.arange(PROBES)[:, None] & patterns)

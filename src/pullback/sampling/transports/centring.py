@@ -9,12 +9,13 @@ they affect speed and never the target. Other parameters have ``v = u``.
 For the same reason ``m`` and ``s`` need only be roughly right, which serves families that are not
 a shift and scale of one shape: a Beta narrows as its shapes grow, and so makes a funnel too.
 
-A mixture has no one scale, so `quantiles.py` standardises it through its CDF, and nothing is
-learnt. It reads only whether ``k`` is infinite, which leaves it centred.
+A mixture has no one scale, so `quantiles.py` standardises it through a CDF, which ``k`` and ``h``
+tilt. An infinite ``k`` leaves it centred.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -84,14 +85,18 @@ class PartialCentring(NamedTuple):
     def locate(self, model: Model, v: Array, perturbation: Array | None = None) -> Located:
         parts, log_dets = model.split(v), [jnp.zeros((), v.dtype)]
 
+        def value(name: str, prior: Declaration) -> Array:
+            if perturbation is None:
+                return bijector_of(prior).forward(parts[name])
+            return bijector_of(prior).forward(parts[name] + model.split(perturbation)[name])
+
         def visit(name: str, prior: Declaration) -> Pullback:
             if not (own := self._map_of(model, name, prior)):
                 return pull_back(prior, parts[name])
             if isinstance(own, Quantiles):
                 parts[name], log_prior, log_det = own.locate(parts[name])
                 log_dets.append(log_det)
-                x = bijector_of(prior).forward(parts[name])
-                return Pullback(x, log_prior, jnp.zeros_like(log_det))
+                return Pullback(value(name, prior), log_prior, jnp.zeros_like(log_det))
             # The prior is read from the residual, which u has lost where the scale is tiny.
             residual = own.residual(parts[name])
             log_shrink, log_scale = own.log_dets()
@@ -99,10 +104,8 @@ class PartialCentring(NamedTuple):
                 jnp.all(own.prior._is_valid()), 0, jnp.nan
             )
             log_dets.append(log_shrink + log_scale)
-            u = parts[name] = own.declared(residual)
-            if perturbation is not None:
-                u = u + model.split(perturbation)[name]
-            return Pullback(bijector_of(prior).forward(u), log_prior, log_shrink)
+            parts[name] = own.declared(residual)
+            return Pullback(value(name, prior), log_prior, log_shrink)
 
         prior = model.definition.evaluate_priors(model.data, visit)
         return Located(model.join(parts), prior, jnp.asarray(sum(log_dets)))
@@ -197,18 +200,28 @@ def _form_of(model: Model, name: str, prior: Declaration) -> type | None:
 
 def classify(model: Model) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The parameters whose centring is learnt, and those with no declared prior."""
-    standardised, without_prior = [], []
+    return (
+        _names_where(model, lambda name, prior: _form_of(model, name, prior) is not None),
+        _names_where(model, lambda name, prior: not isinstance(prior, Distribution)),
+    )
+
+
+def mixtures(model: Model) -> tuple[str, ...]:
+    """The parameters that are sampled through a CDF."""
+    return _names_where(model, lambda name, prior: has_quantiles(prior))
+
+
+def _names_where(model: Model, holds: Callable[[str, Declaration], bool]) -> tuple[str, ...]:
+    names = []
 
     def trace(model: Model) -> None:
         def visit(name: str, prior: Declaration) -> Array:
-            if _form_of(model, name, prior) not in (None, Quantiles):
-                standardised.append(name)
-            if not isinstance(prior, Distribution):
-                without_prior.append(name)
+            if holds(name, prior):
+                names.append(name)
             return jnp.zeros(shapes[name])
 
         model.definition.walk(model.data, visit)
 
     shapes = {slot.name: slot.shape for slot in model.slots}
     jax.eval_shape(trace, model)
-    return tuple(standardised), tuple(without_prior)
+    return tuple(names)

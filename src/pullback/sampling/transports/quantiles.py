@@ -8,12 +8,16 @@ may put the posterior there. So a slight ramp across the components keeps the ga
 
     logit G(v) = logit F(u) + rise * tanh((u - centre) / span)
 
-``F`` is the prior's own. One with lighter tails would hide a spike's tails in the same way.
+``F`` has the prior's own components. One with lighter tails would hide a spike's tails in the same
+way. Where they share a support, each is moved, narrowed and weighted as a normal would be by the
+likelihood ``exp(h u - k u^2 / 2)`` that warm-up learns. So the posterior of ``v`` is the bell, and
+room goes by a component's share of that. Any ``k >= 0`` and ``h`` leave the target unchanged.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -30,9 +34,8 @@ from pullback.special import Tails
 from pullback.special.derivatives import restrict
 from pullback.special.logspace import log_add_exp, log_sigmoid
 
-# logit G(v) = v sqrt(_CENTRE + _TAIL v^2), which with 1/4 is a standard normal's to 2%. Wider tails
-# leave more room for a slab that the data favour, beside the spike's.
-_CENTRE, _TAIL = 8 / math.pi, 1 / 32
+# logit G(v) = v sqrt(_CENTRE + _TAIL v^2), which is a standard normal's to 2%.
+_CENTRE, _TAIL = 8 / math.pi, 1 / 4
 _MAX_STEPS = 250
 
 
@@ -63,20 +66,28 @@ class Quantiles:
     def __init__(self, prior: Distribution, curvature: Array, slope: Array) -> None:
         self.is_centred, self.is_valid = jnp.isinf(curvature), jnp.all(prior._is_valid())
         base = _untransformed(prior)
-        self.curve = _Curve(*as_floats(base, *component_modes(base)))
+        base, modes, widths = as_floats(base, *component_modes(base))
+        self.own = _Prior(base)
+        if isinstance(base, UnivariateMixture) and base._shared_bijector() is not None:
+            tilt = (jnp.where(self.is_centred, 0, x) for x in (curvature, slope))
+            tilted = _Tilted.of(base, modes, widths, *tilt)
+            self.curve = _Curve(tilted, tilted.moved, widths * tilted.shrinks)
+        else:
+            self.curve = _Curve(self.own, modes, widths)
 
     def locate(self, v: Array) -> tuple[Array, Array, Array]:
         """``u``, the log prior of ``v``, and the log-det of ``u`` in ``v``."""
         curve, score = self.curve, jnp.where(self.is_centred, 0, v)
         height, log_speed = _log_odds_of_score(score)
         u = jnp.where(self.is_centred, v, _root(curve, height))
-        # The prior's own log odds are read from v, which u has lost inside a narrow component.
+        # The guide's log odds are read from v, which u has lost inside a narrow component.
         log_spread = _log_logistic(height - curve.ramp(u))
-        log_density = curve.log_density(u)
+        log_density = curve.guide.log_density(u)
         log_ramp = curve.log_ramp_slope(u)
         log_det = log_speed - log_add_exp(log_density - log_spread, log_ramp)
         log_prior = log_speed + log_spread + log_sigmoid(log_density - log_spread - log_ramp)
-        log_prior = jnp.where(self.is_centred, log_density, log_prior)
+        own = self.own.log_density(u)
+        log_prior = jnp.where(self.is_centred, own, log_prior + (own - log_density))
         return (
             u,
             jnp.sum(log_prior) + jnp.where(self.is_valid, 0, jnp.nan),
@@ -98,10 +109,59 @@ def _score_of_log_odds(log_odds: Array) -> Array:
     return log_odds * jax.lax.rsqrt((_CENTRE + root) / 2)
 
 
+class _Prior(NamedTuple):
+    """As a distribution of ``u``."""
+
+    prior: Univariate
+
+    def tails(self, u: Array) -> Tails:
+        lower, upper = self.prior.bounds
+        tails = self.prior._tails(self.prior._interval.locate(u)[0])
+        # Under an upper bound alone, x falls as u rises.
+        return tails.swapped((lower == -math.inf) & (upper < math.inf))
+
+    def log_density(self, u: Array) -> Array:
+        point, log_det = self.prior._interval.locate(u)
+        return self.prior._log_density(point) + log_det
+
+
+class _Tilted(NamedTuple):
+    """A mixture whose components are shifted, scaled and reweighted in ``u``."""
+
+    prior: UnivariateMixture
+    modes: Array
+    moved: Array
+    shrinks: Array
+    log_gains: Array
+
+    @classmethod
+    def of(
+        cls, prior: UnivariateMixture, modes: Array, widths: Array, curvature: Array, slope: Array
+    ) -> _Tilted:
+        shrinks, pull = jax.lax.rsqrt(1 + curvature * widths**2), slope - curvature * modes
+        moves = pull * (widths * shrinks) ** 2
+        # The log likelihood at each mode, less that at the first, which may be huge.
+        levels = (modes - modes[0]) * (pull + pull[0]) / 2
+        log_gains = levels + pull * moves / 2 + jnp.log(shrinks)
+        return cls(prior, modes, modes + moves, shrinks, log_gains - prior._mix(log_gains))
+
+    def tails(self, u: Array) -> Tails:
+        each = zip(*(part.tails(at) for part, at in self._parts(u)), strict=True)
+        return Tails(*(self.prior._mix(jnp.stack(logs) + self.log_gains) for logs in each))
+
+    def log_density(self, u: Array) -> Array:
+        logs = jnp.stack([part.log_density(at) for part, at in self._parts(u)])
+        return self.prior._mix(logs + self.log_gains - jnp.log(self.shrinks))
+
+    def _parts(self, u: Array) -> Iterator[tuple[_Prior, Array]]:
+        points = self.modes + (u - self.moved) / self.shrinks
+        return zip(map(_Prior, self.prior.components), points, strict=True)
+
+
 class _Curve(NamedTuple):
     """``logit G(v)`` as a function of ``u``. Components are on the first axis."""
 
-    prior: Univariate
+    guide: _Prior | _Tilted  # Whose CDF is F.
     modes: Array
     widths: Array
 
@@ -124,23 +184,13 @@ class _Curve(NamedTuple):
     def log_ramp_slope(self, u: Array) -> Array:
         return jnp.log(4 * self.rise / self.span) + _log_logistic(2 * (u - self.centre) / self.span)
 
-    def tails(self, u: Array) -> Tails:
-        lower, upper = self.prior.bounds
-        tails = self.prior._tails(self.prior._interval.locate(u)[0])
-        # Under an upper bound alone, x falls as u rises.
-        return tails.swapped((lower == -math.inf) & (upper < math.inf))
-
-    def log_density(self, u: Array) -> Array:
-        point, log_det = self.prior._interval.locate(u)
-        return self.prior._log_density(point) + log_det
-
     def height(self, u: Array) -> Array:
-        return self.tails(u).log_odds + self.ramp(u)
+        return self.guide.tails(u).log_odds + self.ramp(u)
 
     def slope(self, u: Array, log_spread: Array) -> Array:
         """``log_spread`` is the log of ``F (1 - F)``."""
         ramp_slope = self.rise / self.span * (1 - (self.ramp(u) / self.rise) ** 2)
-        return jnp.exp(self.log_density(u) - log_spread) + ramp_slope
+        return jnp.exp(self.guide.log_density(u) - log_spread) + ramp_slope
 
 
 def _log_logistic(x: Array) -> Array:
@@ -168,7 +218,7 @@ def _root(curve: _Curve, height: Array) -> Array:
     eps, size = float(jnp.finfo(height.dtype).eps), 1 + jnp.abs(height)
 
     def advance(state: _Search) -> _Search:
-        u, tails = state.u, curve.tails(state.u)
+        u, tails = state.u, curve.guide.tails(state.u)
         miss = tails.log_odds + curve.ramp(u) - height
         low, high = jnp.where(miss < 0, u, state.low), jnp.where(miss > 0, u, state.high)
         slope = curve.slope(u, tails.log_cdf + tails.log_sf)
