@@ -150,8 +150,8 @@ def test_every_child_is_standardised_unless_its_parent_only_shifts_it():
     assert classify(shifted) == ((), ("rate",))
 
 
-def test_a_mixture_is_standardised_with_nothing_to_learn():
-    assert classify(MIXTURES)[0] == ("child",)
+def test_a_mixture_is_standardised_whether_or_not_it_has_parents():
+    assert set(classify(MIXTURES)[0]) == {slot.name for slot in MIXTURES.slots} - {"w"}
     v = points(MIXTURES)[0]
     u, _ = quick_jit(centring(MIXTURES).forward)(MIXTURES, v)
     assert (u != v)[1:].all()

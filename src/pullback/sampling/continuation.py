@@ -21,7 +21,7 @@ from pullback.sampling.stages import QUARTER_TURN, Controls, Stage
 from pullback.sampling.state import Chains, Moments, Tally
 from pullback.sampling.transports import Coordinates
 from pullback.sampling.transports.affine import Dense, LowRank, affine
-from pullback.sampling.transports.centring import PartialCentring
+from pullback.sampling.transports.centring import PartialCentring, mixtures
 from pullback.sampling.transports.conditional import ConditionalGaussian
 from pullback.sampling.transports.latent import LatentBlock
 
@@ -114,12 +114,14 @@ def centring_in(
 ) -> PartialCentring | ConditionalGaussian:
     """With any `latent_arrays` that are stored."""
     own = {k.removeprefix("latent."): x for k, x in stored.items() if k.startswith("latent.")}
-    return ConditionalGaussian(centring, own["anchor"], LatentBlock.stored(own)) if own else centring
+    return (
+        ConditionalGaussian(centring, own["anchor"], LatentBlock.stored(own)) if own else centring
+    )
 
 
 def describe_parameters(model: Model) -> str:
-    """Each parameter's name and free shape, and whether its centring is learnt."""
-    standardised = programs_for(model).standardised
+    """Each parameter's name and free shape, and whether it is partially centred."""
+    standardised = set(programs_for(model).standardised) - set(mixtures(model))
     return json.dumps([[s.name, s.free_shape, s.name in standardised] for s in model.slots])
 
 
