@@ -107,7 +107,7 @@ class Sparse:
             np.append(row, -1)[first][..., None], np.append(row, -1)[second][:, None]
         )
         targets = np.where(i == size, vector + j, positions(size + 1, self.entries, (i, j)))
-        targets = np.where((0 <= j) & (j <= i) & (j < size), targets, -1)
+        targets = np.where((j >= 0) & (j <= i) & (j < size), targets, -1)
         x, y = (np.append(place, -1)[each] for each in (first, second))
         self._down = Tape.of(Updates(targets, x, y, pivot), levels[pivot], length, is_parallel)
         up = Updates((vector + cols)[:, None, None], own[:, None], (vector + rows)[:, None], rows)

@@ -45,7 +45,7 @@ def recover(
         index = np.rint(ratio) * buckets + own
         is_alone = (
             (np.abs(ratio - np.rint(ratio)) < tolerance * place.max())
-            & (0 <= index)
+            & (index >= 0)
             & (index < size)
         )
         own, rows, cols = own[is_alone], rows[is_alone], dealt[index[is_alone].astype(int)]
@@ -78,8 +78,8 @@ def positions(
 def colouring(graph: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
     """A colour for each column, and which columns are in the dense border.
 
-    A product with each colour's indicator gives every entry (Curtis, Powell and Reid, 1974). Columns
-    of one colour share no row outside the border, whose own rows are known by symmetry.
+    A product with each colour's indicator gives every entry (Curtis, Powell and Reid, 1974).
+    Columns of one colour share no row outside the border, whose own rows are known by symmetry.
     """
     order = np.argsort(-np.diff(graph.indptr), kind="stable")
     later = np.diff(sparse.triu(graph[order][:, order], format="csr").indptr)

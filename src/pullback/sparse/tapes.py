@@ -53,7 +53,7 @@ class Tape:
 
     @classmethod
     def of(cls, updates: Updates, levels: np.ndarray, length: int, is_parallel: bool) -> Tape:
-        """For an array of this length. Tiles of one level may run together, and lower ones first."""
+        """For an array of this length. Tiles of a level may run together, after lower ones."""
         counts, widths = np.bincount(levels), 2 ** np.arange(15)
         batches = -(-counts // widths[:, None])
         each = widths * _work_of_tile(updates.i.shape[1])

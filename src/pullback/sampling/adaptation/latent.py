@@ -50,7 +50,7 @@ class Declarations(NamedTuple):
         )
 
     def may_gain(self, is_hyperparameter: np.ndarray) -> bool:
-        """Not if the latent values' Gaussian is fixed, and so small that the metric does as much."""
+        """Not if the latent Gaussian is fixed, and so small that the metric does as much."""
         roles = self.roles[(self.roles != "held") & ~is_hyperparameter]
         is_fixed = not is_hyperparameter.any() and (roles == "undeclared").all()
         return roles.size > (DENSE_UP_TO if is_fixed else 0)

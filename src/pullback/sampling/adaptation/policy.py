@@ -81,7 +81,7 @@ class _Policy:
         self.unit_step_size = self.kernel.unit_step_size(options.dimension)
         self.thin = self.kernel.transitions_per_draw(options.dimension)
         self.tuning = Controls()
-        self.spent, self.prelude = 0, ""
+        self.spent, self.prelude, self.spare_turns = 0, "", 1
         self.events: list[str] = []
         self.budget = _MAX_ITERATIONS if options.warmup is None else options.warmup
         self.shrinkage = min(1, self.budget / PLANNED)
@@ -163,6 +163,7 @@ class _Policy:
             return summary is not None and self.slowness(summary) < limit
 
         self.tuning, self.prelude, limit = Controls(), "", cost / (work + added)
+        self.spare_turns = 2  # A neck becomes a long tail of its log scale.
         yield from self.refit(_ANCHORING, max_steps=_ANCHORING)
         yield self.between("anchor")
         # The first judgement, on few draws, only spares a hopeless transport the time to learn.
@@ -171,7 +172,7 @@ class _Policy:
                 return
         self.events.append("Tried a conditional Gaussian transport, which did not pay.")
         yield self.between("release")
-        self.tuning, self.prelude = Controls(), ""
+        self.tuning, self.prelude, self.spare_turns = Controls(), "", 1
         yield from self.learn()
 
     def between(self, prelude: Any, max_work: float = 0.0) -> Stage:
@@ -296,7 +297,9 @@ class _Policy:
             # An axis that no metric whitens has tails that are wider still. It is given more time,
             # the more readily if the steps cost little beside the draw's own overhead.
             cheapness = 1 / (1 + self.options.work / _WORK_OF_A_DRAW)
-            turns += min(max(6 * (1 + cheapness) * (turns - 1.1 + cheapness / 10), 0), 1)
+            turns += min(
+                max(6 * (1 + cheapness) * (turns - 1.1 + cheapness / 10), 0), self.spare_turns
+            )
         length = QUARTER_TURN * min(turns, _MAX_QUARTER_TURNS)
         self.tuning = self.tuning._replace(step_size=step_size, length=length)
         return summary
