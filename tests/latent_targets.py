@@ -1,8 +1,10 @@
 """Posteriors whose latent prior is written in ``log_density``, and their exact answers."""
 
+import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import special, stats
@@ -43,6 +45,24 @@ def brownian_model(y: np.ndarray) -> pb.Model:
         log_density,
         data={"n": len(y), "seen": seen, "y": y[seen]},
     )
+
+
+def without_hessian(model: pb.Model) -> pb.Model:
+    """The same posterior, with a derivative rule that leaves JAX no way to a transport."""
+
+    @jax.custom_vjp
+    def once(x):
+        return x
+
+    once.defvjp(lambda x: (once(x), None), lambda _, cotangent: (cotangent,))
+    definition = model.definition
+
+    def log_density(**values):
+        return definition.log_density(jax.tree.map(once, values), model.data)
+
+    names = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in definition.params]
+    log_density.__signature__ = inspect.Signature(names)
+    return pb.Model(dict(definition.params), log_density)
 
 
 def funnel_answer() -> Answer:

@@ -20,7 +20,7 @@ from pullback.sampling import checkpointing, settings
 from pullback.sampling.backend.executor import Executor
 from pullback.sampling.driver import Driver
 from pullback.sampling.recording import Recording
-from tests import worked_examples
+from tests import latent_targets, worked_examples
 from tests.sampling import killed_run
 from tests.sampling.assertions import assert_moments, assert_same_draws
 from tests.sampling.controls import count_transitions, pass_a_minute, press_ctrl_c, use_cores
@@ -68,6 +68,17 @@ def stage(path):
     with contextlib.closing(CheckpointFile(path)) as file:
         state = file.state()
     return "warm-up" if state is None else "sampling" if state.is_incomplete else "finished"
+
+
+def test_a_run_killed_while_it_learns_a_transport_resumes_bit_for_bit(tmp_path):
+    model, options = latent_targets.funnel_model(), {"seed": 1, "draws": 200}
+    unbroken = pb.sample(model, **options)
+    assert unbroken.tuning.latent
+    for commits in itertools.count():
+        if not crash(model, tmp_path / str(commits), commits, **options):
+            break
+        assert_same_draws(pb.sample(model, checkpoint=tmp_path / str(commits), **options), unbroken)
+    assert commits > 9  # The stages of this warm-up.
 
 
 def test_a_run_killed_at_20_random_moments_resumes_bit_for_bit(tmp_path):

@@ -94,10 +94,44 @@ def test_an_earlier_tuning_is_kept_only_if_it_suits():
     assert outcome.stage == play()[1].stage
 
 
+def with_transport(widest_sd, pull=0, added=1000, widest_after=1):
+    """The preludes that concern a transport, and the outcome."""
+    seen = []
+
+    def respond(stage):
+        seen.extend({stage.prelude} - {"", "commit"})
+        is_conditioned = "anchor" in seen and "release" not in seen
+        found = {"probe": pull, "condition": added * (added < stage.max_work)}.get(stage.prelude, 0)
+        return {"widest_sd": widest_after if is_conditioned else widest_sd, "found": found}
+
+    return seen, play(respond, HMC._replace(work=1000, may_condition=True))[1]
+
+
+@pytest.mark.parametrize(
+    ("posterior", "preludes"),
+    [
+        ({"widest_sd": 1}, []),
+        ({"widest_sd": 1.1, "pull": 1}, ["probe"]),
+        ({"widest_sd": 1.1, "pull": 4}, ["probe", "condition", "anchor"]),
+        ({"widest_sd": 2}, ["condition", "anchor"]),
+        ({"widest_sd": 2, "added": 1e9}, ["condition"]),
+        ({"widest_sd": 2, "widest_after": 3}, ["condition", "anchor", "release"]),
+        ({"widest_sd": 2, "added": 2e6, "widest_after": 1.5}, ["condition", "anchor", "release"]),
+    ],
+    ids=str,
+)
+def test_a_transport_is_sought_for_a_slow_posterior_or_a_neck_and_kept_if_it_pays(
+    posterior, preludes
+):
+    seen, outcome = with_transport(**posterior)
+    assert seen == preludes
+    assert any("did not pay" in event for event in outcome.events) == ("release" in preludes)
+
+
 SHARES = st.sampled_from([0, 0, 0.02, 0.5, 1, math.nan])
 FACTORS = st.sampled_from([1, 1, 1e-3, 0.4, 3, 1e6, math.nan])
 SUMMARIES = st.builds(
-    Summary, st.just(0), FACTORS, *6 * [SHARES], *3 * [FACTORS], SHARES, FACTORS
+    Summary, st.just(0), FACTORS, *6 * [SHARES], *3 * [FACTORS], SHARES, *2 * [FACTORS]
 ).map(Summary._asdict)
 
 
@@ -108,7 +142,7 @@ SUMMARIES = st.builds(
 )
 def test_whatever_it_sees_warm_up_ends_within_its_budget_in_an_exact_kernel(seen, kernel, warmup):
     summaries = iter(seen * 1000)
-    options = HMC._replace(kernel=kernel, warmup=warmup)
+    options = HMC._replace(kernel=kernel, warmup=warmup, work=1000, may_condition=True)
     stages, outcome = play(lambda stage: next(summaries), options)
     per_draw = kernels.kernel(kernel).transitions_per_draw(options.dimension)
     assert sum(stage.draws * stage.thin for stage in stages) == outcome.iterations * per_draw

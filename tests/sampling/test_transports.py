@@ -12,6 +12,10 @@ import pullback as pb
 from pullback.sampling.transports import Coordinates
 from pullback.sampling.transports.affine import Dense, LowRank, affine
 from pullback.sampling.transports.centring import PartialCentring, classify
+from pullback.sampling.transports.conditional import ConditionalGaussian
+from pullback.sampling.transports.latent import LatentBlock
+from pullback.sparse.factorisations import Elimination
+from pullback.sparse.patterns import graph_of
 from tests.compiling import quick_jit
 from tests.sampling.models import FAMILIES, SHAPES, WIDE
 
@@ -28,6 +32,21 @@ MIXTURES = pb.Model(
         "mapped": pb.Transformed(pb.Mixture([0.5, 0.5], pb.Laplace(0, [0.1, 1])), pb.positive()),
     },
     lambda child: -jnp.sum(child**2),
+)
+LATENT = pb.Model(
+    {
+        "sd": pb.HalfNormal(1),
+        "mixed": pb.real(4),
+        "groups": lambda sd: pb.Normal(sd, sd).expand(3),
+        "series": lambda sd: pb.AR1(5, sd, 0.5, sd),
+        "map": lambda sd: pb.ICAR([[0, 1], [1, 2], [2, 3]], sd),
+        "rate": pb.Gamma(2, rate=1),
+    },
+    lambda mixed, groups, series, map, rate: (
+        pb.Normal(0, jnp.exp(mixed[1])).log_prob(mixed + map).sum()
+        + pb.Poisson(log_rate=series + groups[np.array([0, 0, 1, 2, 2])]).log_prob(2).sum()
+        + jnp.sin(3 * rate * groups[0])  # So that the Hessian is not always definite.
+    ),
 )
 MODELS = {"families": FAMILIES, "shapes": SHAPES, "wide": WIDE, "mixtures": MIXTURES}
 
@@ -50,6 +69,16 @@ def centring(model):
 
 def coordinates(model):
     return Coordinates(metric(model, 6), centring(model))
+
+
+def conditional(model, is_dense):
+    """All but `sd` and one element of `mixed` are latent."""
+    elements = np.delete(np.arange(model.dimension), [0, 2])
+    size, anchor = len(elements), np.random.default_rng(3).normal(size=len(elements)) / 2
+    pattern = np.array(np.tril_indices(size))
+    elimination = None if is_dense else Elimination.of(graph_of(size, *pattern), False, np.inf)
+    block = LatentBlock(elements, pattern, elimination)
+    return ConditionalGaussian(PartialCentring(*np.zeros((2, size + 2))), anchor, 0.0, block)
 
 
 def points(model):
@@ -79,6 +108,8 @@ TRANSPORTS = {
     "centring of families": (PartialCentring, FAMILIES, centring),
     "centring of shapes": (PartialCentring, SHAPES, centring),
     "quantiles of mixtures": (PartialCentring, MIXTURES, centring),
+    "dense conditional": (ConditionalGaussian, LATENT, lambda model: conditional(model, True)),
+    "sparse conditional": (ConditionalGaussian, LATENT, lambda model: conditional(model, False)),
     "dense coordinates": (Coordinates, SHAPES, coordinates),
     "low-rank coordinates": (Coordinates, WIDE, coordinates),
 }
@@ -138,6 +169,20 @@ def test_the_density_and_values_are_the_models_pulled_back(name):
         found, expected = both_ways(coordinates(model), z)
         assert np.isfinite(found[0])
         jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-9), found, expected)
+
+
+def test_a_conditional_gaussian_has_the_models_density_pulled_back_and_lowers_for_cuda():
+    @quick_jit
+    def both_ways(own, w):
+        u, log_det = own.forward(LATENT, w)
+        return own.log_density(LATENT, w), LATENT.unconstrained_log_density(u) + log_det
+
+    own, gradient = conditional(LATENT, False), jax.grad(ConditionalGaussian.log_density, 2)
+    for w in points(LATENT) / 3:
+        found, expected = both_ways(own, w)
+        assert np.isfinite(found)
+        assert found == pytest.approx(expected, rel=1e-9)
+    assert jax.export.export(jax.jit(gradient), platforms=["cuda"])(own, LATENT, w).out_avals
 
 
 def test_every_child_is_standardised_unless_its_parent_only_shifts_it():

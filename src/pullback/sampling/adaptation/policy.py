@@ -297,9 +297,8 @@ class _Policy:
             # An axis that no metric whitens has tails that are wider still. It is given more time,
             # the more readily if the steps cost little beside the draw's own overhead.
             cheapness = 1 / (1 + self.options.work / _WORK_OF_A_DRAW)
-            turns += min(
-                max(6 * (1 + cheapness) * (turns - 1.1 + cheapness / 10), 0), self.spare_turns
-            )
+            spare = 6 * (1 + cheapness) * (turns - 1.1 + cheapness / 10)
+            turns += min(max(spare, 0), self.spare_turns)
         length = QUARTER_TURN * min(turns, _MAX_QUARTER_TURNS)
         self.tuning = self.tuning._replace(step_size=step_size, length=length)
         return summary
