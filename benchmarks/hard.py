@@ -18,7 +18,6 @@ from tests.hard_targets import HardTarget
 
 SOLVABLE = hard_targets.SOLVABLE | traps.SOLVABLE
 DEFEATING = hard_targets.DEFEATING | traps.DEFEATING
-# A known limit, which the table keeps in sight: the check for funnels does not always fire here.
 DEFEATING["hidden_scale_in_company"] = functools.partial(traps.hidden_scale, **traps.COMPANY)
 
 

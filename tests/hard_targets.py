@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special, stats
 
 import pullback as pb
+from tests.latent_targets import funnel_model, without_hessian
 from tests.scoring import Moments, error
 
 
@@ -147,11 +148,12 @@ def spondylitis() -> HardTarget:
 
 
 def hidden_funnel() -> HardTarget:
-    model = pb.Model(
-        {"v": pb.Normal(0, 3), "x": pb.real(9)},
-        lambda v, x: pb.Normal(0, jnp.exp(v / 2)).log_prob(x).sum(),
-    )
-    return HardTarget(model, _FUNNEL_ERROR)
+    return HardTarget(funnel_model(), _FUNNEL_ERROR)
+
+
+def rough_funnel() -> HardTarget:
+    """With no second derivative, it cannot be standardised."""
+    return HardTarget(without_hessian(funnel_model()), _FUNNEL_ERROR)
 
 
 def banana() -> HardTarget:
@@ -183,6 +185,8 @@ SOLVABLE = {
     "funnel": funnel,
     "vague_commensurate": vague_commensurate,
     "spondylitis": spondylitis,
+    "hidden_funnel": hidden_funnel,
+    "banana": banana,
 }
 # These must come out right, or report a problem.
-DEFEATING = {build.__name__: build for build in (hidden_funnel, banana, cauchy_tails, two_modes)}
+DEFEATING = {build.__name__: build for build in (rough_funnel, cauchy_tails, two_modes)}

@@ -11,6 +11,7 @@ from scipy import integrate, special, stats
 import pullback as pb
 from pullback.distributions.univariate import Univariate
 from tests.hard_targets import HardTarget, against, mix
+from tests.latent_targets import without_hessian
 from tests.scoring import Moments
 
 
@@ -133,6 +134,12 @@ def hidden_scale(**others) -> HardTarget:
 
     model = pb.Model({"tau": pb.HalfNormal(2), "x": pb.real(10), **others}, log_density)
     return HardTarget(model, _hierarchy_error(stats.halfnorm(scale=2), _HIDDEN_SCALE_Y, np.log))
+
+
+def rough_hidden_scale() -> HardTarget:
+    """With no second derivative, so that the kernel has to enter the neck by itself."""
+    target = hidden_scale()
+    return target._replace(model=without_hessian(target.model))
 
 
 def hidden_scale_quantile(p):
@@ -394,6 +401,7 @@ DEFEATING = {
         needle_without_cdf,
         hidden_needle_started,
         hidden_scale,
+        rough_hidden_scale,
         seam,
     )
 }

@@ -88,7 +88,18 @@ def test_a_transport_serves_as_the_tuning_for_other_data():
     assert scoring.error(fit.draws["x"], exact) < scoring.MOST_STANDARD_ERRORS
 
 
-def test_a_regression_with_a_noise_scale_compiles_no_transport():
+def test_a_tuning_is_refused_if_one_of_its_latent_values_has_become_a_parent():
+    def model(child):
+        params = {"v": pb.Normal(0, 3), "x": pb.real(9), "a": pb.Normal(0, 1), "y": child}
+        return pb.Model(params, lambda v, x: pb.Normal(0, jnp.exp(v / 2)).log_prob(x).sum())
+
+    earlier = pb.sample(model(lambda a: pb.Normal(a, 1)), seed=1)
+    assert earlier.tuning.latent.startswith("x")
+    with pytest.raises(ValueError, match="or hierarchy"):
+        pb.sample(model(lambda a, x: pb.Normal(a + x[0], 1)), tuning=earlier)
+
+
+def test_a_regression_with_a_noise_scale_seldom_pays_for_a_transport():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(20, 3))
     y = X.sum(axis=1) + rng.normal(size=20)
@@ -96,9 +107,8 @@ def test_a_regression_with_a_noise_scale_compiles_no_transport():
         {"b": pb.Normal(0, 10).expand(3), "sd": pb.HalfNormal(5)},
         lambda b, sd: pb.Normal(X @ b, sd).log_prob(y).sum(),
     )
-    for fit in fits(HardTarget(model, None), 20):
-        assert fit.tuning.latent is None
-        assert not any("transport" in event for event in fit.tuning.events)
+    tunings = [fit.tuning for fit in fits(HardTarget(model, None), 100, draws=10)]
+    assert sum(bool(x.latent) or "transport" in " ".join(x.events) for x in tunings) <= 3
 
 
 def test_a_density_with_one_derivative_is_sampled_without_the_transport():

@@ -94,7 +94,7 @@ def test_an_earlier_tuning_is_kept_only_if_it_suits():
     assert outcome.stage == play()[1].stage
 
 
-def with_transport(widest_sd, pull=0, added=1000, widest_after=1):
+def with_transport(widest_sd, pull=0, added=1000, widest_after=1, **options):
     """The preludes that concern a transport, and the outcome."""
     seen = []
 
@@ -104,7 +104,7 @@ def with_transport(widest_sd, pull=0, added=1000, widest_after=1):
         found = {"probe": pull, "condition": added * (added < stage.max_work)}.get(stage.prelude, 0)
         return {"widest_sd": widest_after if is_conditioned else widest_sd, "found": found}
 
-    return seen, play(respond, HMC._replace(work=1000, may_condition=True))[1]
+    return seen, play(respond, HMC._replace(work=1000, may_condition=True, **options))[1]
 
 
 @pytest.mark.parametrize(
@@ -126,6 +126,12 @@ def test_a_transport_is_sought_for_a_slow_posterior_or_a_neck_and_kept_if_it_pay
     seen, outcome = with_transport(**posterior)
     assert seen == preludes
     assert any("did not pay" in event for event in outcome.events) == ("release" in preludes)
+
+
+@pytest.mark.parametrize("warmup", [384, 400, 450, 500, 1000])
+def test_a_transport_that_is_given_up_late_keeps_to_an_exact_budget(warmup):
+    seen, outcome = with_transport(2, widest_after=2.5, warmup=warmup)
+    assert (seen[-1], outcome.iterations) == ("release", warmup)
 
 
 SHARES = st.sampled_from([0, 0, 0.02, 0.5, 1, math.nan])

@@ -181,7 +181,7 @@ def test_a_conditional_gaussian_has_the_models_density_pulled_back_and_lowers_fo
     for w in points(LATENT) / 3:
         found, expected = both_ways(own, w)
         assert np.isfinite(found)
-        assert found == pytest.approx(expected, rel=1e-9)
+        np.testing.assert_allclose(found, expected, rtol=1e-9)
     assert jax.export.export(jax.jit(gradient), platforms=["cuda"])(own, LATENT, w).out_avals
 
 

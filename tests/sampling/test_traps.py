@@ -113,7 +113,7 @@ def test_a_mode_that_one_chain_leaves_out_is_reported(others):
 def test_a_neck_is_entered_or_reported():
     """Means and sds hardly show a missing tail."""
     bound = traps.hidden_scale_quantile(0.01)
-    for fit in fits(traps.hidden_scale(), 60):
+    for fit in fits(traps.rough_hidden_scale(), 60):
         if not fit.problems:
             assert_moments(fit.draws["tau"] < bound, 0.01, 0.0099**0.5)
         assert "tau" in {name for problem in fit.problems for name in problem.names} or not kinds(

@@ -70,7 +70,7 @@ def case(request):
             "difference": jnp.diff(jax.vmap(scalar)(jnp.array([-1e-7, 1e-7])))[0] / 2e-7,
         }
 
-    return off, results
+    return off, lambda diagonal: jax.device_get(results(diagonal))
 
 
 def assert_is_a_bijection(found):

@@ -55,6 +55,11 @@ def test_a_large_dense_matrix_is_given_up():
     assert recover(lambda rows: rows + rows.sum(axis=1, keepdims=True), 9000, EPS) is None
 
 
+def test_products_that_are_not_quite_symmetric_are_given_up():
+    matrix = symmetric(200, 1, 0, 0, 0)
+    assert recover(lambda rows: rows @ (matrix + 1e-6 * sparse.triu(matrix)), 200, EPS) is None
+
+
 @pytest.mark.parametrize("size", [5, 500])
 def test_a_matrix_that_is_not_finite_is_given_up(size):
     assert recover(lambda rows: rows * np.nan, size, EPS) is None

@@ -92,7 +92,9 @@ class Checkpoint:
         warmup.replay(History(summaries, tuple(events), *points, num_gradients))
         layout = self._driver.layout
         start = warmup.start.coordinates
-        start = start._replace(centring=centring_in(arrays, warmup.target.identity.centring))
+        start = start._replace(
+            centring=centring_in(arrays, warmup.target.identity.partial_centring)
+        )
         like = start, first_chains(warmup.target, warmup.start.point, layout)
         coordinates, chains = jax.tree.map_with_path(
             lambda path, _: arrays[jax.tree_util.keystr(path)], like

@@ -107,7 +107,8 @@ def start_in(
     """A first metric from some rows, of which the first are chains. None if the map fails them."""
     points = target.evaluate(target.identity._replace(centring=centring), u, are_u=True).point
     is_finite = np.isfinite(points.log_density + points.gradient.sum(axis=1))
-    if not is_finite[:chains].all():
+    # A transport that fails at a draw would cut off mass. Under partial centring it only rounds.
+    if not is_finite[: chains if isinstance(centring, PartialCentring) else None].all():
         return None
     v, gradient = points.position[is_finite], points.gradient[is_finite]
     centre, scale = v.mean(axis=0), np.sqrt(v.std(axis=0) / gradient.std(axis=0))

@@ -60,7 +60,7 @@ class Run:
                 metric=affine.describe(metric),
                 standardised=each.target.programs.standardised,
                 events=each.events + events,
-                latent=block and block.describe(each.target.model),
+                latent=block.describe(each.target.model) if block else None,
             )
             tunings.append(tuning)
         firsts = [each.transitions for each in warmups]

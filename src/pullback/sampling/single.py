@@ -19,6 +19,7 @@ from pullback.model.starts import Init
 from pullback.results import Fit, SamplingWarning
 from pullback.results.checkpoint import CheckpointFile
 from pullback.sampling import identity, kernels
+from pullback.sampling.adaptation.latent import Declarations
 from pullback.sampling.backend.memory import fitted_to_memory, require_room
 from pullback.sampling.checkpointing import Checkpoint, open_checkpoint
 from pullback.sampling.continuation import Continuation, describe_parameters
@@ -146,8 +147,9 @@ def warn_of_problems(fit: Fit) -> Fit:
 
 
 def _require_same_parameters(model: Model, tuning: Fit) -> None:
-    Continuation.of(tuning, "tuning")
-    if tuning.continuation["layout"] != describe_parameters(model):
+    block = Continuation.of(tuning, "tuning").coordinates.block
+    is_same = tuning.continuation["layout"] == describe_parameters(model)
+    if not is_same or (block and not Declarations.of(model).allows(block)):
         raise ValueError(
             "tuning is from a model whose parameters differ from this one's in name, shape, order "
             "or hierarchy. Leave it out."

@@ -64,5 +64,5 @@ class Summary(NamedTuple):
     jump: Numbers = 1.0  # One less the lag-1 autocorrelation, of the slowest axis or square.
     # Either way: the worst factor by which an axis was not whitened in the stage.
     misfit: Numbers = 1.0
-    # After a probe, the largest nonlinear share. After a search, the work that the transport adds.
+    # After a probe, the strongest pull. After a search, the work that the transport adds.
     found: Numbers = 0.0  # 0 if there is none.

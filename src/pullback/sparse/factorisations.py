@@ -1,7 +1,8 @@
 """A Gaussian with precision ``H = L L'`` and mean ``H^-1 b``, as a map from a standard one.
 
 ``x = H^-1 b + L^-T z``. Where ``H`` is not positive definite, ``L`` is the factor of another matrix
-that is, so the map is still a bijection. A factorisation says in which layout it holds ``H``.
+that is, so the map is still a bijection, unless a pivot is exactly 0.
+A factorisation says in which layout it holds ``H``.
 """
 
 from __future__ import annotations

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 _FIRST_BUCKETS = 8
-_MAX_BUCKETS = 1024
+_MAX_BUCKETS, _MAX_ROUNDS = 1024, 30
+_NEAR = 0.02  # To a whole number, at the most, in any precision.
 _MAX_VALUES = 2**24  # In the products of one round.
 
 
@@ -25,7 +26,9 @@ def recover(
     rng = np.random.default_rng(0)
     known = sizes = sparse.csr_array((size, size))  # A false entry is later found and cancelled.
     buckets, tolerance = _FIRST_BUCKETS, precision**0.6
-    while buckets <= _MAX_BUCKETS and 2 * buckets * size <= _MAX_VALUES:
+    for _ in range(_MAX_ROUNDS):
+        if buckets > _MAX_BUCKETS or 2 * buckets * size > _MAX_VALUES:
+            break
         if size <= 8 * buckets:
             whole = times(np.eye(size))
             return sparse.csr_array(whole + whole.T) / 2 if np.isfinite(whole).all() else None
@@ -44,7 +47,7 @@ def recover(
         ratio = placed[own, rows] / plain[own, rows] - 1
         index = np.rint(ratio) * buckets + own
         is_alone = (
-            (np.abs(ratio - np.rint(ratio)) < tolerance * place.max())
+            (np.abs(ratio - np.rint(ratio)) < min(tolerance * place.max(), _NEAR))
             & (index >= 0)
             & (index < size)
         )

@@ -105,7 +105,7 @@ def _updated(a: Array, tape: Tape) -> Array:
 def _backwards(tape: Tape, a: Array, cotangent: Array) -> tuple[Array]:
     """No value is read before it is final, so the result is all that has to be kept."""
 
-    def step(cotangent: Array, batch: tuple[Array, Array]) -> tuple[Array, None]:
+    def step(cotangent: Array, batch: tuple[Numbers, Numbers]) -> tuple[Array, None]:
         own, read = _at(cotangent, batch[0]), _at(a, batch[1])
         x, y, pivot = jnp.split(read, [own.shape[1], 2 * own.shape[1]], axis=1)
         of_x = jnp.sum(own * y[:, None], axis=2) / -jnp.abs(pivot)

@@ -49,6 +49,13 @@ class Declarations(NamedTuple):
             np.hstack(patterns),
         )
 
+    def allows(self, block: LatentBlock) -> bool:
+        """Whether the map of a block from another model is a bijection with the right log-det."""
+        is_latent = np.isin(np.arange(len(self.roles)), block.elements)
+        is_whole = np.bincount(self.slots, is_latent)[self.slots] == self.sizes
+        may_be = (self.roles == "undeclared") | (is_whole & (self.roles != "held"))
+        return bool(may_be[is_latent].all())
+
     def may_gain(self, is_hyperparameter: np.ndarray) -> bool:
         """Not if the latent Gaussian is fixed, and so small that the metric does as much."""
         roles = self.roles[(self.roles != "held") & ~is_hyperparameter]

@@ -42,6 +42,7 @@ _WORK_OF_A_DRAW = 20_000
 # Slowness: below which nothing is looked for, and from which a transport is.
 _ROUND, _SLOW = 1.15, 7.0
 _FUNNEL = 3.0  # Slowness times pull. A neck that the chains have not met adds no slowness.
+_GAUSSIAN = 1.001  # The widest whitened sd. A Gaussian's has no sampling noise.
 _STEP_CUT = 0.6
 _OFTEN = 0.05  # Of the transitions.
 _SHORT_JUMP = 0.3  # Of that between independent draws.
@@ -81,7 +82,7 @@ class _Policy:
         self.unit_step_size = self.kernel.unit_step_size(options.dimension)
         self.thin = self.kernel.transitions_per_draw(options.dimension)
         self.tuning = Controls()
-        self.spent, self.prelude, self.spare_turns = 0, "", 1
+        self.spent, self.prelude = 0, ""
         self.events: list[str] = []
         self.budget = _MAX_ITERATIONS if options.warmup is None else options.warmup
         self.shrinkage = min(1, self.budget / PLANNED)
@@ -140,7 +141,8 @@ class _Policy:
     def learn(self) -> Stages[Summary | None]:
         summary = None
         for i, size in enumerate(_LEARNING):
-            if size := self.planned(size) * self.stretch:
+            left = self.budget - self.spent - self.planned(_TUNING)
+            if (size := min(self.planned(size) * self.stretch, left)) > 0:
                 summary = yield from self.refit(size, is_last=i == len(_LEARNING) - 1)
                 self.prelude = "regroup" if summary.strays else ""
         return summary
@@ -159,21 +161,27 @@ class _Policy:
         if before < _SLOW or not (added := (yield self.between("condition", cost / 2)).found):
             return
 
-        def pays(summary: Summary | None, limit: float) -> bool:
-            return summary is not None and self.slowness(summary) < limit
-
         self.tuning, self.prelude, limit = Controls(), "", cost / (work + added)
-        self.spare_turns = 2  # A neck becomes a long tail of its log scale.
         yield from self.refit(_ANCHORING, max_steps=_ANCHORING)
         yield self.between("anchor")
         # The first judgement, on few draws, only spares a hopeless transport the time to learn.
-        if pays((yield from self.refit(_ANCHORING, max_steps=_ANCHORING)), limit):  # noqa: SIM102
-            if pays((yield from self.learn()), min(limit, 2 * before)):
-                return
+        if self.slowness((yield from self.refit(_ANCHORING, max_steps=_ANCHORING))) < limit:
+            summary = yield from self.learn()
+            if summary and self.slowness(summary) < min(limit, 2 * before):
+                return self.allow_for_tails(summary, work + added)
         self.events.append("Tried a conditional Gaussian transport, which did not pay.")
         yield self.between("release")
-        self.tuning, self.prelude, self.spare_turns = Controls(), "", 1
+        self.tuning, self.prelude = Controls(), ""
         yield from self.learn()
+
+    def allow_for_tails(self, summary: Summary, work: float) -> None:
+        """A neck becomes a long tail of its log scale, which a window may not have reached.
+
+        Unless all is Gaussian, trajectories get time to cross one, as far as steps are cheap.
+        """
+        if summary.widest_sd > _GAUSSIAN:
+            turns = 1 + (_MAX_QUARTER_TURNS - 1) * _WORK_OF_A_DRAW / work
+            self.tuning = self.tuning._replace(length=max(self.tuning.length, turns * QUARTER_TURN))
 
     def between(self, prelude: Any, max_work: float = 0.0) -> Stage:
         """A stage in which the host acts, and the chains stay."""
@@ -297,8 +305,7 @@ class _Policy:
             # An axis that no metric whitens has tails that are wider still. It is given more time,
             # the more readily if the steps cost little beside the draw's own overhead.
             cheapness = 1 / (1 + self.options.work / _WORK_OF_A_DRAW)
-            spare = 6 * (1 + cheapness) * (turns - 1.1 + cheapness / 10)
-            turns += min(max(spare, 0), self.spare_turns)
+            turns += min(max(6 * (1 + cheapness) * (turns - 1.1 + cheapness / 10), 0), 1)
         length = QUARTER_TURN * min(turns, _MAX_QUARTER_TURNS)
         self.tuning = self.tuning._replace(step_size=step_size, length=length)
         return summary

@@ -133,7 +133,7 @@ def _refit(
     lanes: int,
 ) -> tuple[Any, ...]:
     """New coordinates and the chains in them, the gradients spent, and parts of the summary."""
-    old, centring = coordinates
+    old, centring = coordinates.metric, coordinates.partial_centring
     walkers, dtype = chains.log_density.size, chains.position.dtype
 
     def joined(own: Array, drawn: Array) -> Array:

@@ -54,9 +54,9 @@ class ConditionalGaussian(NamedTuple):
 
     def inverse(self, model: Model, u: Array) -> Array:
         v = self.centring.inverse(model, u)
-        *gaussian, origin = self.gaussian(model, v)
+        precision, information, origin = self.gaussian(model, v)
         r = self.block.take(model, model.split(v)) - origin
-        return self._replaced(model, v, self.block.factorisation.inverse(*gaussian, r))
+        return self._replaced(model, v, self.block.factorisation.inverse(precision, information, r))
 
     def log_density(self, model: Model, w: Array) -> Array:
         v, log_det = self._unstandardised(model, w)
@@ -89,9 +89,9 @@ class ConditionalGaussian(NamedTuple):
         return Gaussian(precision, information, declared.origin)
 
     def _unstandardised(self, model: Model, w: Array) -> tuple[Array, Array]:
-        *gaussian, origin = self.gaussian(model, w)
+        precision, information, origin = self.gaussian(model, w)
         z = self.block.take(model, model.split(w))
-        r, log_det = self.block.factorisation.forward(*gaussian, z)
+        r, log_det = self.block.factorisation.forward(precision, information, z)
         return self._replaced(model, w, origin + r), log_det
 
     def _replaced(self, model: Model, v: Array, latent: Array) -> Array:
@@ -111,7 +111,7 @@ class _Declared(NamedTuple):
     def of(
         cls, model: Model, block: LatentBlock, values: Mapping[str, Array], anchor: Array
     ) -> _Declared:
-        priors, start, roles = priors_given(model, values), 0, set()
+        priors, start, roles = priors_given(model, values), 0, set[Role]()
         vectors: list[tuple[Any, ...]] = []
         entries = [SparsePrecision(np.arange(0), np.arange(0), anchor[:0])]
         for name, own in block.within(model).items():
@@ -134,8 +134,12 @@ class _Declared(NamedTuple):
         )
         rows, cols, precision = zip(*entries, strict=True)
         joined = np.hstack(rows), np.hstack(cols), jnp.concatenate(precision, dtype=anchor.dtype)
-        offset = None if roles == {"undeclared"} else offset
-        return cls(origin, offset, scale if "scaled" in roles else None, SparsePrecision(*joined))
+        return cls(
+            origin,
+            None if roles == {"undeclared"} else offset,
+            scale if "scaled" in roles else None,
+            SparsePrecision(*joined),
+        )
 
 
 def role_of(model: Model, name: str, prior: Declaration) -> Role:
