@@ -20,11 +20,11 @@ def graph(matrix):
 
 
 def serial(matrix):
-    return Sparse(Elimination.of(graph(matrix), False, np.inf), False)
+    return Sparse(Elimination.of(graph(matrix), False, np.inf), matrix.nonzero(), False)
 
 
 def parallel(matrix):
-    return Sparse(Elimination.of(graph(matrix), True, np.inf), True)
+    return Sparse(Elimination.of(graph(matrix), True, np.inf), matrix.nonzero(), True)
 
 
 # The factorisation, and the matrix's band, border and scattered entries.
@@ -49,9 +49,12 @@ def case(request):
 
     @quick_jit
     def results(diagonal):
+        def assembled(change):
+            first = ((1 + change) * off + change * np.eye(SIZE))[factorisation.entries]
+            return factorisation.plus(first, np.diag_indices(SIZE), diagonal)
+
         def forward(change, b, z):
-            whole = (1 + change) * off + jnp.diag(diagonal + change)
-            return factorisation.forward(whole[factorisation.entries], b, z)
+            return factorisation.forward(assembled(change), b, z)
 
         def scalar(change):
             x, log_det = forward(change, (1 + change) * b, z)
@@ -64,7 +67,7 @@ def case(request):
             "mean": forward(0, b, 0 * z)[0],
             "jacobian": jax.jacrev(lambda z: forward(0, b, z)[0])(z),
             "log_det": log_det,
-            "round trip": factorisation.inverse(held, b, x) - z,
+            "round trip": factorisation.inverse(assembled(0.0), b, x) - z,
             "product": factorisation.times(held, b),
             "slope": jax.grad(scalar)(0.0),
             "difference": jnp.diff(jax.vmap(scalar)(jnp.array([-1e-7, 1e-7])))[0] / 2e-7,

@@ -20,6 +20,7 @@ Step: TypeAlias = Callable[[int, JaxprEqn, list[Any]], Sequence[Any]]
 
 # Elements in the widest array of one vectorised call: enough to hide overhead, and within a cache.
 _VALUES_PER_CALL = 2**18
+_WORK_OF_INDEXING = 16  # For each value, since it or its transpose is not vectorised.
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 # Primitives for which, when input and output have one shape, element i depends on element i only.
 ELEMENTWISE = frozenset(
@@ -156,6 +157,9 @@ def work_in(equation: JaxprEqn) -> float:
     if equation.primitive.name in ("while", "pure_callback"):
         return math.inf
     inner = sum(map(work_of, programs_in(equation))) * max(1, equation.params.get("length", 1))
+    if equation.primitive.name in ("gather", "scatter-add"):
+        moved = equation.outvars[0] if equation.primitive.name == "gather" else equation.invars[2]
+        return _WORK_OF_INDEXING * math.prod(shape_of(moved))
     return inner or sum(math.prod(shape_of(x)) for x in equation.invars)
 
 

@@ -122,7 +122,7 @@ def most_distinct(window: Point, found: Survey, count: int) -> np.ndarray:
     while len(order) < min(count, len(scouts)):
         last = order[-1]
         to_last = np.abs(means - means[last]).max(axis=1)
-        is_apart = (to_last > _APART) & ~_is_on_hill_of(window, scouts[last])[scouts]
+        is_apart = (to_last > _APART) & ~_is_on_hill_of(window, int(scouts[last]))[scouts]
         is_new &= is_apart | (is_low != is_low[last])
         distance = np.minimum(distance, to_last)
         distance[last] = -1

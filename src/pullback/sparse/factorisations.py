@@ -20,12 +20,25 @@ from pullback.base.linalg import cholesky, log_diagonal, matvec, solve_lower
 from pullback.sparse.patterns import positions
 from pullback.sparse.tapes import Tape, Updates, tiles
 
+Entries: TypeAlias = tuple[np.ndarray, np.ndarray]  # Rows and columns.
+
 # Costs with a gradient, in the units of `work_of`.
 _WORK_PER_UPDATE, _WORK_PER_ROW, _WORK_OF_LAPACK = 25, 100, 50_000
 MAX_UPDATES = 2**23  # Of a sparse factorisation. Planning takes about 200 bytes for each.
 
 
-class Dense:
+class _Whole:
+    """Its ``entries`` are all that the factorisation needs."""
+
+    entries: Entries
+
+    def plus(self, matrix: Array, entries: Entries, values: Array) -> Array:
+        """``H``, from a matrix at ``self.entries`` and one at any others in its pattern."""
+        size = self.entries[0].max() + 1
+        return matrix + jnp.append(values, 0)[positions(size, entries, self.entries)]
+
+
+class Dense(_Whole):
     def __init__(self, size: int) -> None:
         self.entries = np.arange(size)[:, None], np.arange(size)[None]
         self.work = size**3 + _WORK_OF_LAPACK
@@ -91,10 +104,12 @@ class Elimination(NamedTuple):
 class Sparse:
     """``L D L'`` in place. One array holds the diagonal, the other entries and then a vector."""
 
-    def __init__(self, elimination: Elimination, is_parallel: bool) -> None:
+    def __init__(self, elimination: Elimination, given: Entries, is_parallel: bool) -> None:
+        """``given`` are the entries of the first matrix in `plus`, which need no room for fill."""
         rows, cols, levels = elimination
         self._size = size = len(levels)
-        self.entries = np.r_[:size, rows], np.r_[:size, cols]
+        self._filled, is_below = (np.r_[:size, rows], np.r_[:size, cols]), given[0] > given[1]
+        self.entries = np.r_[:size, given[0][is_below]], np.r_[:size, given[1][is_below]]
         own, vector = size + np.arange(len(rows)), size + len(rows)
         length = vector + size
 
@@ -107,13 +122,18 @@ class Sparse:
         i, j = np.broadcast_arrays(
             np.append(row, -1)[first][..., None], np.append(row, -1)[second][:, None]
         )
-        targets = np.where(i == size, vector + j, positions(size + 1, self.entries, (i, j)))
+        targets = np.where(i == size, vector + j, positions(size + 1, self._filled, (i, j)))
         targets = np.where((j >= 0) & (j <= i) & (j < size), targets, -1)
         x, y = (np.append(place, -1)[each] for each in (first, second))
         self._down = Tape.of(Updates(targets, x, y, pivot), levels[pivot], length, is_parallel)
         up = Updates((vector + cols)[:, None, None], own[:, None], (vector + rows)[:, None], rows)
         self._up = Tape.of(up, levels.max() - levels[cols], length, is_parallel)
         self.work = self._down.work + self._up.work
+
+    def plus(self, matrix: Array, entries: Entries, values: Array) -> Array:
+        where = np.hstack([positions(self._size, self._filled, x) for x in (self.entries, entries)])
+        whole = jnp.zeros(len(self._filled[0]), matrix.dtype)
+        return whole.at[where].add(jnp.concatenate([matrix, values]), mode="drop")
 
     def times(self, matrix: Array, x: Array) -> Array:
         rows, cols = (each[self._size :] for each in self.entries)
@@ -128,7 +148,7 @@ class Sparse:
 
     def inverse(self, matrix: Array, b: Array, x: Array) -> Array:
         factor, b = self._run(self._down, matrix, b)
-        rows, cols = (each[self._size :] for each in self.entries)
+        rows, cols = (each[self._size :] for each in self._filled)
         pivots = jnp.abs(factor[: self._size])
         return ((pivots * x).at[cols].add(factor[self._size :] * x[rows]) - b) / jnp.sqrt(pivots)
 
@@ -137,7 +157,7 @@ class Sparse:
         return done[: len(matrix)], done[len(matrix) :]
 
 
-class Tridiagonal:
+class Tridiagonal(_Whole):
     """A CPU keeps this recursion in registers, which is several times faster than a tape."""
 
     def __init__(self, size: int) -> None:

@@ -17,7 +17,7 @@ _MAX_HYPERPARAMETERS, _MAX_FALSE_LEADS = 32, 3
 _SMALL = 8  # Each element of a parameter of up to this size is tried.
 _LINEAR = 0.02  # A nonlinear share of a gradient's variance that is too small to matter.
 _WITNESSES = 6  # Draws at which the curvature is measured.
-_NEARLY_CONSTANT = 0.01  # The variance of its log.
+_NEARLY_CONSTANT = 0.01  # The mean squared change in its log.
 
 
 def pulls(
@@ -75,22 +75,22 @@ def chosen(
     """The hyperparameters, by how well their values predict the curvature at each draw.
 
     At best the other elements are exactly Gaussian given some small parameters and one large one,
-    such as the effects on a log variance. Otherwise the suspects are kept, unless they mislead. An
-    intercept does, when the effects that it is confounded with move as well.
+    such as the effects on a log variance. Otherwise the suspects are kept, unless they mislead or
+    add little, as an intercept does when the effects that it is confounded with move as well.
     """
     is_held, elements = declared.roles == "held", np.arange(len(is_suspect))
     centre, draws = u.mean(axis=0), u[np.arange(_WITNESSES) * len(u) // _WITNESSES]
     rounding = float(np.finfo(dtype).eps)
 
     def errors(moves: np.ndarray) -> Callable[[np.ndarray], float]:
-        """The variance of the log curvature along some moves, given some elements."""
+        """The mean squared error of the log curvature along some moves, given some elements."""
 
         def log_curvatures(points: np.ndarray) -> np.ndarray:
             return np.log(np.abs([np.sum(products(x, moves) * moves, axis=1) for x in points]))
 
         def error(is_known: np.ndarray) -> float:
             surprise = actual - log_curvatures(np.where(is_known | is_held, draws, centre))
-            return np.nan_to_num(surprise).var(axis=0).mean()  # NaN if there is none at all.
+            return np.mean(np.nan_to_num(surprise) ** 2)  # NaN if there is none at all.
 
         actual = log_curvatures(draws)
         return error
@@ -98,13 +98,16 @@ def chosen(
     def errors_beyond(is_known: np.ndarray) -> Callable[[np.ndarray], float]:
         return errors((draws[:: _WITNESSES // 2] - centre) * ~(is_known | is_held))
 
+    def is_gaussian(element: int, is_known: np.ndarray) -> bool:
+        return errors(elements[None] == element)(is_known) < _NEARLY_CONSTANT
+
     def with_gaussian_rest(is_known: np.ndarray) -> np.ndarray | None:
         """Without each small element that sets no curvature, its own included."""
         if not (least := (error := errors_beyond(is_known))(is_known)) < rounding:
             return None
         for element in elements[is_small]:
-            without, unit = is_known & (elements != element), elements[None] == element
-            if error(without) < least + rounding and errors(unit)(without) < _NEARLY_CONSTANT:
+            without = is_known & (elements != element)
+            if error(without) < least + rounding and is_gaussian(element, without):
                 is_known, least = without, (error := errors_beyond(without))(without)
         return is_known
 
@@ -120,6 +123,7 @@ def chosen(
     if is_suspect.any():
         least = (error := errors_beyond(is_suspect))(is_suspect)
         for element in elements[is_suspect]:
-            if (found := error(without := is_suspect & (elements != element))) < least / 2:
+            found = error(without := is_suspect & (elements != element))
+            if found < least / 2 or (found < 2 * least and is_gaussian(element, without)):
                 is_suspect, least = without, found
     return is_suspect

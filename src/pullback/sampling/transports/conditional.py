@@ -85,7 +85,7 @@ class ConditionalGaussian(NamedTuple):
             rows, cols = block.factorisation.entries
             curvature, information = curvature * scale[rows] * scale[cols], information * scale
         rows, cols, entries = declared.precision
-        precision = curvature + jnp.append(entries, 0)[block.positions(rows, cols)]
+        precision = block.factorisation.plus(curvature, (rows, cols), entries)
         return Gaussian(precision, information, declared.origin)
 
     def _unstandardised(self, model: Model, w: Array) -> tuple[Array, Array]:

@@ -47,7 +47,7 @@ class LatentBlock:
         rows, cols, _ = self.elimination
         if on_cpu() and rows.size and (rows == cols + 1).all():
             return Tridiagonal(len(self.elements))
-        return Sparse(self.elimination, not on_cpu())
+        return Sparse(self.elimination, (self.pattern[0], self.pattern[1]), not on_cpu())
 
     @functools.cached_property
     def compression(self) -> tuple[np.ndarray, np.ndarray]:
@@ -56,11 +56,8 @@ class LatentBlock:
         colours, is_border = colouring(graph_of(size, rows, cols))
         rows, cols = np.where(is_border[rows], (cols, rows), (rows, cols))
         seeds = colours == np.arange(colours.max() + 1)[:, None]
-        return seeds, np.append(colours[cols] * size + rows, seeds.size)[self.positions(rows, cols)]
-
-    def positions(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        """Of each of the factorisation's entries, among those given."""
-        return positions(len(self.elements), (rows, cols), self.factorisation.entries)
+        listed = positions(size, (rows, cols), self.factorisation.entries)
+        return seeds, np.append(colours[cols] * size + rows, seeds.size)[listed]
 
     def within(self, model: Model) -> dict[str, np.ndarray]:
         """The latent elements of each parameter that has any, counted from its start."""
