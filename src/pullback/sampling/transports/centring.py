@@ -115,11 +115,11 @@ class PartialCentring(NamedTuple):
         return self._replace(curvature=np.where(np.isinf(self.curvature), 0, self.curvature))
 
     def _map_of(self, model: Model, name: str, prior: Declaration) -> Any:
-        form = _form_of(model, name, prior)
+        form = form_of(model, name, prior)
         return form and form(prior, *(model.split(row)[name] for row in self))
 
 
-class _Elementwise:
+class Elementwise:
     """``u = loc + scale * residual`` and ``residual = shift + shrink * v``."""
 
     def __init__(self, prior: Distribution, curvature: Array, slope: Array) -> None:
@@ -177,7 +177,7 @@ class _Correlated:
         return jnp.sum(standard_normal_log_density(residual))
 
 
-def _form_of(model: Model, name: str, prior: Declaration) -> type | None:
+def form_of(model: Model, name: str, prior: Declaration) -> type | None:
     if has_quantiles(prior):
         return Quantiles
     # A parent that only shifts u, as a Gamma's rate or a HalfNormal's scale does, makes no funnel.
@@ -195,13 +195,13 @@ def _form_of(model: Model, name: str, prior: Declaration) -> type | None:
         moving = prior.concentration
     else:
         return None
-    return None if is_known(moving) else _Elementwise
+    return None if is_known(moving) else Elementwise
 
 
 def classify(model: Model) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The parameters whose centring is learnt, and those with no declared prior."""
     return (
-        _names_where(model, lambda name, prior: _form_of(model, name, prior) is not None),
+        _names_where(model, lambda name, prior: form_of(model, name, prior) is not None),
         _names_where(model, lambda name, prior: not isinstance(prior, Distribution)),
     )
 

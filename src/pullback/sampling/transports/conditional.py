@@ -27,7 +27,7 @@ from pullback.distributions.locations import location_and_scale
 from pullback.distributions.structured import SparseGaussian, SparsePrecision
 from pullback.model import Model
 from pullback.model.definition import Declaration, bijector_of, pull_back
-from pullback.sampling.transports.centring import Located, PartialCentring, _Elementwise, _form_of
+from pullback.sampling.transports.centring import Located, PartialCentring, Elementwise, form_of
 from pullback.sampling.transports.latent import LatentBlock
 
 # What a parameter's prior offers: nothing, m and S, or m and R. A held one cannot be latent.
@@ -143,12 +143,12 @@ class _Declared(NamedTuple):
 
 
 def role_of(model: Model, name: str, prior: Declaration) -> Role:
-    definition, form = model.definition, _form_of(model, name, prior)
+    definition, form = model.definition, form_of(model, name, prior)
     if any(name in definition.parents(other) for other in definition.params):
         return "held"
     if isinstance(prior, SparseGaussian):
         return "field"
-    return "undeclared" if form is None else "scaled" if form is _Elementwise else "held"
+    return "undeclared" if form is None else "scaled" if form is Elementwise else "held"
 
 
 def priors_given(model: Model, values: Mapping[str, Array]) -> dict[str, Any]:
