@@ -271,5 +271,9 @@ def test_other_mistakes_name_the_cure():
         pb.Model({"x": lambda data: pb.ICAR(data["edges"], 1)}, data={"edges": CONNECTED})
     with pytest.raises(TypeError, match=r"initial is 3.*pb\.Normal"):
         pb.RandomWalk(5, 1, initial=3)
+    with pytest.raises(ValueError, match="would make 2 walks"):
+        pb.RandomWalk(5, 1, order=2, initial=pb.Normal([1000, 0], [200, 10]))
+    with pytest.raises(ValueError, match="masked"):
+        pb.ICAR(np.ma.masked_equal([[0, 1], [1, 2]], 2), 1)
     with pytest.raises(ValueError, match="n is 1, but must be at least 2"):
         pb.RandomWalk(1, 1, order=2)

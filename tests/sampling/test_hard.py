@@ -32,8 +32,7 @@ def test_defeating_targets_are_right_or_say_so(name):
     problems, fit = sample_with_problems(target.model, init=target.init)
     assert problems or target.error(fit.draws) < scoring.MOST_STANDARD_ERRORS
     expected = {"rough_funnel": "funnel", "cauchy_tails": "heavy_tails", "two_modes": "modes"}
-    if name in expected:
-        assert problems[expected[name]].names[0] == ("v" if name == "rough_funnel" else "x")
+    assert problems[expected[name]].names[0] == ("v" if name == "rough_funnel" else "x")
 
 
 def test_funnels_of_every_family_and_depth():

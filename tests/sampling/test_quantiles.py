@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import pullback as pb
 from pullback.sampling.transports import Coordinates
-from tests import traps
+from tests import scoring, traps
 from tests.compiling import quick_jit
 from tests.sampling.assertions import assert_moments
 
@@ -21,9 +21,10 @@ def fits(model, seeds=SEEDS, **options):
 
 
 def assert_share(events, exact):
-    """Seeds are on the first axis. Right to a fifth, or to three standard errors between them."""
-    shares = events.reshape(len(events), -1).mean(axis=1)
-    assert abs(shares.mean() - exact) <= max(exact / 5, 3 * stats.sem(shares))
+    """Seeds are on the first axis. Right to a fifth of the smaller side, or to its own error."""
+    if abs(events.mean() - exact) > max(min(exact, 1 - exact) / 5, 1 / events.size):
+        chains = events.reshape(-1, events.shape[-1]).astype(float)
+        assert abs(events.mean() - exact) <= 3 * scoring.moments(chains).mean_error
 
 
 def assert_exact(runs, weights, means, sds):

@@ -126,6 +126,16 @@ def test_a_rival_comes_before_a_low_region_and_both_before_any_repeat(seed, riva
     assert (sorted(order[:2]), order[2]) == ([0, 1], 2)
 
 
+def test_a_low_region_comes_third_however_many_rivals_there_are():
+    axes = np.eye(20)
+    rivals = [densities.normal(20).moved(30 * axis) for axis in axes[:7]]
+    parts = *rivals, densities.normal(20).moved(12 * axes[7], 3 * axes, np.log(2e-4))
+    homes = np.arange(8).repeat(4)
+    window, found = surveyed(parts, scouts_in(parts, homes, 0), can_evaluate=False)
+    order = homes[most_distinct(window, found, 8)]
+    assert (order[2], sorted(order)) == (7, list(range(8)))
+
+
 def test_slow_scouts_of_one_region_do_not_come_before_a_low_one():
     parts = densities.normal(20), densities.normal(20).moved(0.0, 3 * np.eye(20))
     positions = scouts_in(parts, HOMES, 0)

@@ -128,6 +128,8 @@ def as_graph(edges: Numbers, n: int | None, owner: str) -> Graph:
             "fixes the number of parameters. Take it out of data, and let the function refer to "
             f"the NumPy array itself: lambda scale: pb.{owner}(edges, scale)."
         )
+    if np.ma.is_masked(edges):
+        raise ValueError(f"{owner}: edges has masked entries. Leave those rows out.")
     try:
         array = np.asarray(edges)
         if array.dtype.hasobject:  # As from a frame of pandas' nullable integers.

@@ -88,7 +88,7 @@ class RandomWalk(SparseGaussian):
     Args:
         scale: The standard deviation of a step. An array gives a batch of walks.
         order: 1 for a level that wanders, and 2 for a slope that does.
-        initial: A `Normal` for each of the first ``order`` values, independently.
+        initial: One `Normal`, which the first ``order`` values share. An array gives a batch.
 
     Example:
         ``{"level": lambda step: pb.RandomWalk(100, step, initial=pb.Normal(1000, 200))}``
@@ -107,6 +107,13 @@ class RandomWalk(SparseGaussian):
             raise TypeError(
                 f"RandomWalk: initial is {initial!r}, but must be a pb.Normal, such as "
                 "pb.Normal(0, 10). For another start, add it to a walk that has no initial."
+            )
+        is_per_value = initial is not None and order > 1 and initial.batch_shape == (order,)
+        if is_per_value and np.ndim(scale) == 0:
+            raise ValueError(
+                f"RandomWalk: initial has {order} elements, which would make {order} walks. The "
+                "first values share one Normal, so give it scalars. For a batch, give "
+                "scale that shape."
             )
         n = as_count(n, "RandomWalk: n", minimum=order)
         self._assign(n=n, scale=scale, order=order, initial=initial)

@@ -104,7 +104,8 @@ def most_distinct(window: Point, found: Survey, count: int) -> np.ndarray:
 
     Distance is along the axis that separates two scouts best, or in log density or steepness, in
     units of the spread within a scout. Regions that have no scout yet come first, and of those the
-    leader's rivals before the low ones. Distance alone would mistake slow scouts for regions.
+    leader's rivals before the low ones. But the third place is a low one's, since slow scouts on a
+    hill that is not log-concave can pass for any number of rivals.
     """
     eligible = ~found.is_negligible & ~found.is_behind
     if found.is_on_its_way[found.level.argmax()]:  # Then being low says little.
@@ -126,5 +127,6 @@ def most_distinct(window: Point, found: Survey, count: int) -> np.ndarray:
         is_new &= is_apart | (is_low != is_low[last])
         distance = np.minimum(distance, to_last)
         distance[last] = -1
-        order.append(int(np.lexsort([-distance, is_new & is_low, ~is_new])[0]))
+        is_lows_turn = len(order) == 2 and not is_low[order].any()
+        order.append(int(np.lexsort([-distance, is_new & (is_low != is_lows_turn), ~is_new])[0]))
     return scouts[order]

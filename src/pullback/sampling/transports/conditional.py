@@ -27,7 +27,7 @@ from pullback.distributions.locations import location_and_scale
 from pullback.distributions.structured import SparseGaussian, SparsePrecision
 from pullback.model import Model
 from pullback.model.definition import Declaration, bijector_of, pull_back
-from pullback.sampling.transports.centring import Located, PartialCentring, Elementwise, form_of
+from pullback.sampling.transports.centring import Elementwise, Located, PartialCentring, form_of
 from pullback.sampling.transports.latent import LatentBlock
 
 # What a parameter's prior offers: nothing, m and S, or m and R. A held one cannot be latent.
