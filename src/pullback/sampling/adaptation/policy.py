@@ -155,9 +155,9 @@ class _Policy:
         before = self.slowness(summary)
         if _ROUND < before < _SLOW and before * (yield self.between("probe")).found > _FUNNEL:
             before = _SLOW
-        # Slow chains have seen only a part of the posterior, so their cost is about the square.
+        # Slow chains have seen only a part of the posterior, and so understate their cost.
         work = self.options.work + _WORK_OF_A_DRAW
-        cost = work * before**2
+        cost = work * before**1.5
         if before < _SLOW or not (added := (yield self.between("condition", cost / 2)).found):
             return
 
