@@ -7,8 +7,6 @@ A peer counts only where it is right: quantiles within a relative 1e-9 of mpmath
 inside the window with the right share below each of those quantiles.
 """
 
-from __future__ import annotations
-
 import statistics
 import time
 import warnings

@@ -19,12 +19,12 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stages: [lint site manual package floor, oldest, newest]
+        stages: [lint site manual package oldest, newest]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
           python-version: |
-            3.11
-            3.13
+            3.14
+            3.15
       - run: .ci/run ${{ matrix.stages }}

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import inspect
+from annotationlib import Format
 
 from sphinx.util.inspect import stringify_signature
 
@@ -51,7 +52,8 @@ def _arguments(cls):
     """Sphinx would show those of ``__new__``, which for a distribution takes anything."""
     if not inspect.isfunction(cls.__init__) or inspect.isabstract(cls):
         return "()"
-    _, *parameters = inspect.signature(cls.__init__).parameters.values()
+    signature = inspect.signature(cls.__init__, annotation_format=Format.FORWARDREF)
+    _, *parameters = signature.parameters.values()
     shown = inspect.Signature([each for each in parameters if not each.name.startswith("_")])
     return stringify_signature(shown, show_annotation=False)
 

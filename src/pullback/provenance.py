@@ -4,8 +4,6 @@ A fit carries a record of its model's identity. Other software traces the same m
 program, and early fits have no record. The evidence is then what the model gives at the draws.
 """
 
-from __future__ import annotations
-
 import functools
 import json
 import sys

@@ -56,7 +56,7 @@ def test_several_studies_give_the_published_meta_analytic_prior():
     events, n = [23, 12, 19, 9, 39, 6, 9, 10], [107, 44, 51, 39, 139, 20, 78, 35]
     for outcome in (0, 1):
         model = borrowing.commensurate(
-            historical=list(map(borrowing.BinomialArm, events, n)),
+            historical=list(map(borrowing.BinomialArm, events, n, strict=True)),
             control=borrowing.BinomialArm(outcome, 1),
             prior=pb.Normal(0, 2),
             precision=math.inf,

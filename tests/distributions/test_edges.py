@@ -84,7 +84,7 @@ def evaluate(case, rows, cotangents):
     ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
 
     def logs(row):
-        *args, x = map(jnp.reshape, jnp.split(row, ends[:-1]), shapes)
+        *args, x = map(jnp.reshape, jnp.split(row, ends[:-1]), shapes, strict=True)
         dist = case.build(*args)
         methods = ["log_prob", "log_cdf", "log_sf"][: 3 if isinstance(dist, pb.Univariate) else 1]
         return jnp.stack([getattr(dist, method)(x) for method in methods])

@@ -206,3 +206,16 @@ def test_names_and_entries_that_cannot_work_are_explained(params, derived, messa
     with pytest.raises((TypeError, ValueError), match=message):
         pb.Model(params, derived=derived)
     pb.Model({"a": pb.real(2), "a[2]": pb.real(), "b[0]": pb.real()})
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    def log_density(x: Unimported) -> Unimported:  # noqa: F821
+        return -(x**2) / 2
+
+    class Shifted(pb.Normal):
+        def __init__(self, loc: Unimported):  # noqa: F821
+            super().__init__(loc, 1.0)
+
+    model = pb.Model({"x": Shifted(1.0)}, log_density)
+    expected = -2.5 - np.log(2 * np.pi) / 2
+    assert density_at(model, {"x": 2.0}) == pytest.approx(expected)

@@ -10,8 +10,6 @@ A case is kept only if moving any one input by one ulp moves the answer by less 
 relative, and if returning zero (gradients) or a bound (quantiles) would not pass.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import math

@@ -36,8 +36,6 @@ def test_arviz_works_on_a_real_fit():
     assert tree.attrs["problems"] == ""
     assert tree.prior["mu"].shape == (1, 10, 2)
     assert tree.posterior_predictive["y"].dims == ("chain", "draw", "patient", "arm")
-    is_old = az.__version__.startswith("0.")
-    tree = az.from_datatree(tree) if is_old else tree
 
     theirs, ours = az.summary(tree, round_to="none").loc["mu[treated]"], fit.summary()["mu[1]"]
     for column in ("mean", "sd", "ess_bulk", "r_hat"):
@@ -47,7 +45,7 @@ def test_arviz_works_on_a_real_fit():
     exact = stats.norm.logpdf(y, variance * (y.sum(axis=0) - y), np.sqrt(1 + variance)).sum()
     loo = az.loo(tree)
     # Its Monte Carlo error is about 0.04. Leaving nothing out would add 2.
-    assert (loo.elpd_loo if is_old else loo.elpd) == pytest.approx(exact, abs=0.16)
+    assert loo.elpd == pytest.approx(exact, abs=0.16)
 
     for plot in (az.plot_trace, az.plot_pair, az.plot_energy):
         plot(tree, backend="matplotlib")
@@ -82,7 +80,6 @@ def test_arviz_summarises_booleans_in_every_group():
         ~tree.posterior["up"]
     with pytest.raises(IndexError):
         EFFECTS[tree.posterior["up"].values]
-    tree = az.from_datatree(tree) if az.__version__.startswith("0.") else tree
     for group in ("posterior", "posterior_predictive", "prior", "prior_predictive"):
         name = "y" if group.endswith("predictive") else "up"
         row = az.summary(tree, var_names=[name], group=group, round_to="none").loc[name]

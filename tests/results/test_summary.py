@@ -1,4 +1,3 @@
-import arviz_stats
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats as arviz
@@ -31,8 +30,6 @@ def test_summary_agrees_with_arviz(seed, chains, draws, correlation, decimals):
             "ess_tail": arviz.ess(x, method="tail", prob=(0.05, 0.95), **AXES),
             "r_hat": arviz.rhat(x, **AXES),
         }
-    if arviz_stats.__version__.startswith("0."):
-        del expected["mcse_sd"]  # Before 1.0 it used the ESS of the mean, not of the squares.
     for name, values in expected.items():
         np.testing.assert_allclose(columns[name], values, rtol=1e-8, err_msg=name)
 

@@ -332,8 +332,7 @@ def test_a_chunk_does_not_copy_the_trace(monkeypatch, lanes):
     (key,) = (k for k in compiled if getattr(k[0], "donates_trace", 0) and k[1].lanes == lanes)
     sizes, trace = compiled[key].result().memory_analysis(), 2 * key[1].width * 64 * 2000 * 8
     assert sizes.alias_size_in_bytes >= trace
-    if lanes == 1 or jax.__version_info__ >= (0, 11):  # Before, vectorised chains took a copy.
-        assert sizes.temp_size_in_bytes < trace / 2
+    assert sizes.temp_size_in_bytes < trace / 2
 
 
 @few_draws

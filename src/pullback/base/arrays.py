@@ -1,21 +1,18 @@
 """Taking in shapes and numbers without rounding them, and checking those that are known."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-Shape: TypeAlias = tuple[int, ...]
-ShapeLike: TypeAlias = int | Sequence[int]
+type Shape = tuple[int, ...]
+type ShapeLike = int | Sequence[int]
 # A float, a list, or a NumPy, pandas or JAX array. No type covers these and their arithmetic.
-Numbers: TypeAlias = Any
-Seed: TypeAlias = int | jax.Array
-Tree = TypeVar("Tree")
+type Numbers = Any
+type Seed = int | jax.Array
 
 # How far a sum may be from 1, or a matrix from symmetric. Loose enough for float32 input.
 EQUALITY_TOLERANCE = 1e-5
@@ -109,7 +106,7 @@ def readable(value: Numbers) -> Numbers:
     return np.asarray(value) if is_known(value) else value
 
 
-def tree_where(condition: Numbers, chosen: Tree, otherwise: Tree) -> Tree:
+def tree_where[Tree](condition: Numbers, chosen: Tree, otherwise: Tree) -> Tree:
     """``jnp.where``, leaf by leaf."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 

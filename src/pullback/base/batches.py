@@ -1,7 +1,5 @@
 """Calling a compiled function on any number of rows, with one shape and so one compilation."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Finding the cell that turned a column of numbers into text, and saying where it is."""
 
-from __future__ import annotations
-
 import collections
 import re
 from collections.abc import Mapping

@@ -8,8 +8,6 @@ JAX also remembers its conversion of a NumPy array for as long as any trace hold
 precision is later. The array is then pinned: float64 inference would get an old float32 copy.
 """
 
-from __future__ import annotations
-
 import contextlib
 import dis
 import functools

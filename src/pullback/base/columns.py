@@ -3,8 +3,6 @@
 pandas is never imported here. No value is pandas' unless the user has imported it.
 """
 
-from __future__ import annotations
-
 import collections
 import datetime
 import itertools

@@ -1,7 +1,5 @@
 """Short names for arrays, equal only where their contents are."""
 
-from __future__ import annotations
-
 import hashlib
 from typing import Any
 

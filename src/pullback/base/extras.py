@@ -1,7 +1,5 @@
 """Optional dependencies, imported on use."""
 
-from __future__ import annotations
-
 import importlib
 from typing import Any
 

@@ -5,8 +5,6 @@ inputs. So an output's name covers all that it depends on, wiring and constants 
 nothing else. It is the same in every process that has the same software.
 """
 
-from __future__ import annotations
-
 import enum
 import hashlib
 import re

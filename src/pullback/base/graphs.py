@@ -7,8 +7,6 @@ Here that node is the component's last. An isolated node is kept, with a diagona
 SciPy's sparse modules are slow to import, so they are loaded on first use.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple

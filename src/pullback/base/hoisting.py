@@ -5,17 +5,14 @@ There the normaliser of a truncated distribution would be recomputed again and a
 it depends on no parameter.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.extend.core import JaxprEqn, Literal, primitives
 
 from pullback.base.jaxprs import bind, callee, equations, interpret, opened, programs_in, work_in
 
-Result = TypeVar("Result")
 # By position in a program: an equation's outputs, or what is saved inside a nested ``jit``.
 Saved = dict[int, "list[Any] | Saved"]
 
@@ -26,7 +23,7 @@ _VIEWS = frozenset({"broadcast_in_dim", "iota", "reshape", "squeeze", "transpose
 _VARIES = object()
 
 
-def hoist_constants(
+def hoist_constants[Result](
     fn: Callable[..., Result], *example: Any, every: bool = False
 ) -> Callable[..., Result]:
     """``fn``, with its costly calls that depend on no argument made now, once.

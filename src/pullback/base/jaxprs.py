@@ -1,10 +1,8 @@
 """Reading and running the equations of a traced program."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,9 +12,9 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 from pullback.base.closures import package_of
 
 # Newer versions of JAX make these one class.
-Program: TypeAlias = ClosedJaxpr | Jaxpr
+Program = ClosedJaxpr | Jaxpr
 # From an equation's position, the equation and its inputs, to its outputs.
-Step: TypeAlias = Callable[[int, JaxprEqn, list[Any]], Sequence[Any]]
+type Step = Callable[[int, JaxprEqn, list[Any]], Sequence[Any]]
 
 # Elements in the widest array of one vectorised call: enough to hide overhead, and within a cache.
 _VALUES_PER_CALL = 2**18

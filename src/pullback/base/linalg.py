@@ -4,8 +4,6 @@ A library call on a 2 x 2 matrix costs far more than its arithmetic, and XLA can
 So small matrices, such as the covariance of varying slopes, are worked out entry by entry.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 
@@ -48,7 +46,9 @@ def weighted_gram(matrix: Array, weights: Array) -> Array:
     if weights.shape[-1] > _SMALL:
         return matmul(matrix.mT, weights[..., None] * matrix)
     columns, w = _entries(matrix.mT), jnp.unstack(weights, axis=-1)
-    return _matrix([_dot(map(jnp.multiply, a, b), w) for b in columns] for a in columns)
+    return _matrix(
+        [_dot(map(jnp.multiply, a, b, strict=True), w) for b in columns] for a in columns
+    )
 
 
 def cholesky(matrix: Array) -> Array:

@@ -1,7 +1,5 @@
 """The JAX settings that inference runs under, set without touching global JAX state."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager

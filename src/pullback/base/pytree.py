@@ -1,7 +1,5 @@
 """Frozen dataclasses that are JAX pytrees and validate only when a user builds them."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The cores and memory that this process may use, which may be far less than the machine has."""
 
-from __future__ import annotations
-
 import functools
 import math
 import os

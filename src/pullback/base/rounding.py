@@ -1,7 +1,5 @@
 """Refusing numbers that were rounded too coarsely before they reached the library."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax.numpy as jnp

@@ -1,7 +1,5 @@
 """Using every core. Compiled JAX calls and NumPy both release the GIL."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import functools
@@ -9,15 +7,12 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import threadpoolctl
 
 from pullback.base.precision import with_current_settings
 from pullback.base.resources import core_count
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @functools.cache
@@ -64,7 +59,7 @@ def _blas() -> Any:
     return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
-def in_parallel(fn: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def in_parallel[Item, Result](fn: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """``[fn(item) for item in items]`` over all cores, under the caller's JAX settings."""
     waiting = iter(enumerate(items))
     results: dict[int, Result] = {}

@@ -1,9 +1,7 @@
 """Bounds that may be infinite, element by element, or not known until run time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,13 +10,11 @@ from jax import Array
 from pullback.base.arrays import Numbers, is_known, readable, require, tree_where
 
 # Whether the (lower, upper) bound is finite. Each case has its own formula.
-Case: TypeAlias = tuple[bool, bool]
+type Case = tuple[bool, bool]
 UNBOUNDED: Case = (False, False)
 ABOVE: Case = (True, False)
 BELOW: Case = (False, True)
 BETWEEN: Case = (True, True)
-
-Result = TypeVar("Result")
 
 
 def require_increasing(owner: str, lower: Numbers, upper: Numbers) -> None:
@@ -39,7 +35,7 @@ def possible_cases(lower: Numbers, upper: Numbers) -> tuple[Case, ...]:
     return tuple(found) or (UNBOUNDED,)
 
 
-def by_case(
+def by_case[Result](
     formulas: Mapping[Case, Callable[[Array, Array, Array], Result]],
     cases: tuple[Case, ...],
     point: Array,

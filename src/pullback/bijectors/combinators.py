@@ -1,7 +1,5 @@
 """Bijectors built from other bijectors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A user's own bijector."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 
@@ -99,7 +97,7 @@ class Custom(Bijector):
         try:
             # The gradient of a log-det is a second derivative, which a custom rule may lack.
             jax.eval_shape(jax.grad(self._differentiate_inverse, has_aux=True), x)
-        except (ValueError, TypeError, NotImplementedError):  # A while loop, a callback or NumPy.
+        except ValueError, TypeError, NotImplementedError:  # A while loop, a callback or NumPy.
             return False
         return True
 

@@ -1,7 +1,5 @@
 """Maps onto the real line, half-lines and intervals, one element at a time."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

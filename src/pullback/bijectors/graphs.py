@@ -1,7 +1,5 @@
 """A map onto vectors that sum to zero over each connected component of a graph."""
 
-from __future__ import annotations
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array

@@ -1,7 +1,5 @@
 """Shifting and scaling."""
 
-from __future__ import annotations
-
 import math
 
 import jax.numpy as jnp

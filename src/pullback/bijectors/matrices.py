@@ -1,7 +1,5 @@
 """Maps onto correlation and covariance matrices and their Cholesky factors."""
 
-from __future__ import annotations
-
 import math
 
 import jax

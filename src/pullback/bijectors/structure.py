@@ -1,7 +1,5 @@
 """Proving from its trace that a function acts on each element alone."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from enum import IntEnum
 

@@ -1,7 +1,5 @@
 """Maps onto ordered vectors, simplexes, zero-sum vectors and spheres."""
 
-from __future__ import annotations
-
 import math
 
 import jax

@@ -1,9 +1,7 @@
 """What was observed in one arm of a trial."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +10,7 @@ from pullback.borrowing.covariates import read_covariates
 from pullback.borrowing.inputs import Rule
 
 # An arm's entries of a model's data: numbers for a summary, or columns with a row for each patient.
-Rows: TypeAlias = dict[str, Any]
+type Rows = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,5 @@
 """A model beside its references, and how many patients it borrows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """What the posterior would be, had the current control landed elsewhere."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,10 +1,8 @@
 """From a data frame's columns to one design matrix, coded alike in every arm."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +18,7 @@ from pullback.borrowing.factors import (
 MAX_LEVELS = 50
 MISSING_CURE = "Drop those rows, or impute them."
 
-Covariate: TypeAlias = np.ndarray | Factor
+type Covariate = np.ndarray | Factor
 
 
 def read_covariates(table: Any, **outcomes: Any) -> dict[str, Covariate]:

@@ -1,7 +1,5 @@
 """The rule by which a trial succeeds, and the scale on which its contrast is estimated."""
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A design's long-run behaviour, over the ways that the current control could differ."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -4,8 +4,6 @@
 ``crude`` runs in NumPy, or with ``xp=jax.numpy`` when a model is traced.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple

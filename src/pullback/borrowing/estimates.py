@@ -1,7 +1,5 @@
 """Where the arms lie on their own data, from which drift is measured."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pullback as pb

@@ -1,7 +1,5 @@
 """Categorical covariates, and the slips of typing that would pass for levels."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 import functools

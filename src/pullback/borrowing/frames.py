@@ -1,7 +1,5 @@
 """The arms of a trial, from one data frame with a row for each patient."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Numbers that a user gives, checked, with errors that name them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

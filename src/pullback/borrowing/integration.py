@@ -1,7 +1,5 @@
 """The normal model's posterior, exactly: a mixture of normals over a quadrature rule for tau."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Building a model from a plan and its data, and the references that go with it."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import math

@@ -1,7 +1,5 @@
 """A quadrature rule for any prior on a positive number."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import jax

@@ -1,7 +1,5 @@
 """The models that are normal once tau is given, as the few numbers that decide them."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

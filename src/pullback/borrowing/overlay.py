@@ -7,8 +7,6 @@ more coordinate picks a component with its exact probability. The maps affect sp
 posterior.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

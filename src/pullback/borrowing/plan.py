@@ -4,11 +4,9 @@ Data entries and parameters end in ``_h``, ``_c`` or ``_t`` for the historical, 
 treatment arms.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +18,7 @@ from pullback.borrowing.arms import Rows
 from pullback.borrowing.endpoints import Endpoint, Normal
 from pullback.borrowing.priors import Link, Part
 
-Values: TypeAlias = Mapping[str, Any]
+type Values = Mapping[str, Any]
 
 
 def rows_of(data: Values, arm: str) -> Rows:

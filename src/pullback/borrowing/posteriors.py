@@ -1,14 +1,12 @@
 """The same few summaries of many posteriors: by quadrature where that is exact, or by sampling."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import math
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, get_args
 
 import jax
 import numpy as np
@@ -23,7 +21,7 @@ from pullback.borrowing.normal import obstacle
 from pullback.borrowing.plan import Plan, Values, rows_of
 from pullback.borrowing.table import ERROR, stacked
 
-Method: TypeAlias = Literal["auto", "quadrature", "sample"]
+type Method = Literal["auto", "quadrature", "sample"]
 _MOST_KEPT_FITS = 2000  # Whose draws are held at once, to be paired.
 
 
@@ -76,8 +74,8 @@ class Analyst:
         plan = plan_of(model)
         if success is not None:
             require_answerable(success, plan)
-        if method not in get_args(Method):
-            raise ValueError(f"method is {method!r}, but must be one of {get_args(Method)}.")
+        if method not in (methods := get_args(Method.__value__)):
+            raise ValueError(f"method is {method!r}, but must be one of {methods}.")
         if unknown := set(options) - {"seed", "chains", "draws", "warmup", "progress"}:
             raise TypeError(
                 f"{sorted(unknown)} is not an option. Those for sampling are seed, chains, draws, "

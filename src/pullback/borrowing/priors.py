@@ -1,10 +1,8 @@
 """Priors for the precision of the link, and checks on every prior."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -14,8 +12,8 @@ import pullback as pb
 from pullback.borrowing import inputs
 from pullback.borrowing.nodes import nodes_for
 
-Part: TypeAlias = pb.Univariate | float
-Link: TypeAlias = Literal["none", "pooled", "fixed", "prior", "mixture"]
+type Part = pb.Univariate | float
+type Link = Literal["none", "pooled", "fixed", "prior", "mixture"]
 
 
 @dataclass(frozen=True, kw_only=True)

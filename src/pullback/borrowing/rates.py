@@ -1,7 +1,5 @@
 """How often trials succeed and cover the truth, and their bias: by simulation, or exactly."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """True values for a design's simulations, and the trials that they give."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax

@@ -1,7 +1,5 @@
 """The normal model's full conditionals, and a Gibbs sampler on them."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import secrets
@@ -169,7 +167,9 @@ def _next_tau(key: Array, known: Conditionals, tau: Array, half_square: Array) -
         below, above = jax.random.exponential(window_key, (2,))
         window = tau * jnp.exp(-2 * below), tau + above / half_square
         candidate = functools.partial(_windowed_draw, window=window)
-    taus, log_shares = map(jnp.array, zip(*map(candidate, keys, known.parts), strict=True))
+    taus, log_shares = map(
+        jnp.array, zip(*map(candidate, keys, known.parts, strict=True), strict=True)
+    )
     if len(taus) == 1:
         return taus[0]
     return taus[jax.random.categorical(choice_key, jnp.log(known.weights) + log_shares)]

@@ -1,7 +1,5 @@
 """Results as a table that prints, renders in a notebook, and converts to pandas."""
 
-from __future__ import annotations
-
 import html
 import math
 from collections.abc import Mapping, Sequence
@@ -51,9 +49,10 @@ class Table:
 
     def _cells(self) -> list[list[str]]:
         return [
-            [name, *map(_cell, self[name], self.columns.get(name + ERROR, np.zeros(len(x))))]
+            [name, *map(_cell, self[name], self.columns.get(name + ERROR, zeros), strict=True)]
             for name, x in self.columns.items()
             if not name.endswith(ERROR)
+            for zeros in [np.zeros(len(x))]
         ]
 
 

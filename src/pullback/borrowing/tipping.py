@@ -1,7 +1,5 @@
 """How much borrowing a trial's conclusion depends on."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass

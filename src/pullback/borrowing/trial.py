@@ -1,7 +1,5 @@
 """The entry point: from arms and priors to a model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Checking a bijector against autodiff, and autodiff against finite differences."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Sequence

@@ -6,8 +6,6 @@ that ignores the data passes that test, so the log likelihood is ranked too (Mod
 arXiv 2211.02383).
 """
 
-from __future__ import annotations
-
 import collections
 import math
 import warnings

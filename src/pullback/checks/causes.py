@@ -1,7 +1,5 @@
 """Naming the mistake behind a wrong log-det, by finding the one that predicts its values."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Checking a hand-written unconstrained density against a model's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import jax

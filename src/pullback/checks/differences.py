@@ -1,7 +1,5 @@
 """Finite differences along one direction, with an estimate of their own error."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Refusing to run a model that holds a wrong hand-written log-det."""
 
-from __future__ import annotations
-
 import functools
 import warnings
 from dataclasses import dataclass, field

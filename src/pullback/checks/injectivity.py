@@ -1,7 +1,5 @@
 """Evidence that a map is not one-to-one, and that an inverse is wrong."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The flat unconstrained points that checks are made at. They are the same on every run."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from pullback.base.arrays import Numbers, Shape, as_numbers, require

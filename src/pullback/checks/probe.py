@@ -7,8 +7,6 @@ saturation and ill-conditioning alike. Differencing magnifies rounding, so the m
 of ``log |det J|`` with room to spare.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """What a check concludes."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from dataclasses import dataclass

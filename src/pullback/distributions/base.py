@@ -1,11 +1,10 @@
 """What every distribution offers."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import inspect
 from abc import ABC, abstractmethod
+from annotationlib import Format
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, dataclass_transform
 
@@ -270,7 +269,8 @@ def _checked_moments(dist: Distribution) -> Moments:
 
 
 def _refuse_ambiguous_positionals(family: type[Distribution], args: tuple[Any, ...]) -> None:
-    _, *parameters = inspect.signature(family.__init__).parameters.values()
+    signature = inspect.signature(family.__init__, annotation_format=Format.FORWARDREF)
+    _, *parameters = signature.parameters.values()
     keywords = [f"{p.name}=" for p in parameters if p.kind is p.KEYWORD_ONLY]
     if keywords and len(args) > len(parameters) - len(keywords):
         raise TypeError(

@@ -1,7 +1,5 @@
 """Families between two finite bounds."""
 
-from __future__ import annotations
-
 from typing import Self
 
 import jax.numpy as jnp

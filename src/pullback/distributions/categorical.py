@@ -1,7 +1,5 @@
 """Families over K classes, for likelihoods: one class at a time, or the count of each."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 
 import jax

@@ -1,7 +1,5 @@
 """Any univariate distribution, with values beyond a limit recorded as that limit."""
 
-from __future__ import annotations
-
 import math
 
 import jax.numpy as jnp

@@ -1,7 +1,5 @@
 """The LKJ distribution, on correlation matrices and on their Cholesky factors."""
 
-from __future__ import annotations
-
 import math
 
 import jax

@@ -1,7 +1,5 @@
 """Families on the whole numbers, for likelihoods."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 
 import jax

@@ -1,7 +1,5 @@
 """The values that a distribution's parameters may take."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable

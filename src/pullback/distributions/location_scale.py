@@ -1,7 +1,5 @@
 """Families on the whole real line, each a shifted and scaled standard form."""
 
-from __future__ import annotations
-
 import math
 from abc import abstractmethod
 from typing import TYPE_CHECKING

@@ -3,8 +3,6 @@
 These place starts and standardise hierarchies. An error in them costs speed, never the target.
 """
 
-from __future__ import annotations
-
 import functools
 
 import jax

@@ -1,7 +1,5 @@
 """Any distribution, as the likelihood of only some observations."""
 
-from __future__ import annotations
-
 import jax.numpy as jnp
 from jax import Array
 

@@ -1,7 +1,5 @@
 """Finite mixtures."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """Families over vectors."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -1,7 +1,5 @@
 """Increasing vectors, such as cutpoints or the locations of a mixture's components."""
 
-from __future__ import annotations
-
 import math
 
 import jax.numpy as jnp

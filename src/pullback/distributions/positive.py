@@ -1,7 +1,5 @@
 """Families on (0, inf). For these, a point's distance above the lower bound is ``x`` itself."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Normal vectors with a sparse precision: priors over time and over maps."""
 
-from __future__ import annotations
-
 import math
 from abc import abstractmethod
 from typing import NamedTuple, Self

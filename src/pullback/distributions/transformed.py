@@ -1,7 +1,5 @@
 """The image of a distribution under a bijector."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 import jax

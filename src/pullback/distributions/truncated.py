@@ -1,7 +1,5 @@
 """Any univariate distribution, given that its value lies in a window."""
 
-from __future__ import annotations
-
 import functools
 from typing import Self
 

@@ -1,12 +1,10 @@
 """Continuous distributions on an interval."""
 
-from __future__ import annotations
-
 import functools
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -39,8 +37,6 @@ from pullback.special.tails import Tails
 if TYPE_CHECKING:
     from pullback.distributions.censored import Censored
     from pullback.distributions.truncated import Truncated
-
-Logs = TypeVar("Logs", Array, Tails)
 
 
 class Univariate(Distribution):
@@ -146,7 +142,9 @@ class Univariate(Distribution):
         log_density = self._guarded(type(self)._log_density, self._point(x, inside))
         return jnp.where(inside, log_density, -jnp.inf)
 
-    def _guarded(self, formula: Callable[[Self, Point], Logs], point: Point) -> Logs:
+    def _guarded[Logs: (Array, Tails)](
+        self, formula: Callable[[Self, Point], Logs], point: Point
+    ) -> Logs:
         """``formula(self, point)``, with no gradient from the elements where it is not finite."""
         found = formula(self, point)
         if self._has_finite_derivatives or is_known(found):

@@ -5,8 +5,6 @@ mixtures and networks make such tables on purpose. But they add the axis themsel
 table with another, or do more with it than add it all up.
 """
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Sequence
 

@@ -1,19 +1,15 @@
 """Keeping what was compiled for the last few models, without their data."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
 from pullback.model.model import Model
 
-Built = TypeVar("Built")
 
-
-def per_signature(build: Callable[[Model], Built]) -> Callable[[Model], Built]:
+def per_signature[Built](build: Callable[[Model], Built]) -> Callable[[Model], Built]:
     """Call ``build`` once for each model signature and precision."""
 
     @functools.lru_cache(maxsize=16)

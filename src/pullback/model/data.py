@@ -1,7 +1,5 @@
 """A model's data as a pytree: arrays and floats are leaves; ints, bools and strings are not."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,12 +1,10 @@
 """The part of a model that does not change with its data."""
 
-from __future__ import annotations
-
 import dataclasses
 import graphlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +18,7 @@ from pullback.distributions.base import Pullback
 from pullback.model.functions import UserFunction
 from pullback.model.observed import pointwise
 
-Declaration: TypeAlias = Distribution | Bijector
+type Declaration = Distribution | Bijector
 
 
 def bijector_of(declaration: Declaration) -> Bijector:

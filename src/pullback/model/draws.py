@@ -1,7 +1,5 @@
 """A function of the parameters and the data, computed for each of many draws."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,10 +1,9 @@
 """Calling a user's functions with the values that their argument names ask for."""
 
-from __future__ import annotations
-
 import difflib
 import functools
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +33,9 @@ class UserFunction:
             raise TypeError(f"{label} must be a function, not {fn!r}.")
         available = [*params, "data"]
         needs = []
-        for name, argument in inspect.signature(fn).parameters.items():
+        # An annotation may name what only a type checker imports.
+        signature = inspect.signature(fn, annotation_format=Format.FORWARDREF)
+        for name, argument in signature.parameters.items():
             if argument.kind is argument.VAR_KEYWORD:
                 needs += [param for param in params if param not in needs]
             elif argument.kind in (argument.VAR_POSITIONAL, argument.POSITIONAL_ONLY):

@@ -1,7 +1,5 @@
 """Mistakes that JAX lets pass in silence, found in a model's trace before inference begins."""
 
-from __future__ import annotations
-
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 

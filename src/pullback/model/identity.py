@@ -4,8 +4,6 @@ Models that are the same share one `Identity`, and whatever is compiled for it. 
 functions have come to read other values gets another.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import weakref

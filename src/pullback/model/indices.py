@@ -1,7 +1,5 @@
 """Finding an index that is out of range, which JAX lets pass in silence."""
 
-from __future__ import annotations
-
 import functools
 import warnings
 from collections.abc import Collection, Iterator, Sequence
@@ -94,7 +92,7 @@ class IndexCheck:
             checked = checkify.checkify(lambda: bind(equation, inputs), checkify.index_checks)
             try:
                 error, outputs = checked()
-            except (ValueError, IndexError):  # checkify fails on a vmapped while loop or scatter.
+            except ValueError, IndexError:  # checkify fails on a vmapped while loop or scatter.
                 return bind(equation, inputs)
             errors.append(error)
             deliberate.append(any(map(_is_deliberate, indices)))

@@ -1,7 +1,5 @@
 """The model that users write."""
 
-from __future__ import annotations
-
 import functools
 from collections import OrderedDict
 from collections.abc import Callable, Mapping

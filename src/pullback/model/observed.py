@@ -1,7 +1,5 @@
 """A likelihood written once, which gives the density, its pointwise terms and predictions."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

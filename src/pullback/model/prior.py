@@ -1,7 +1,5 @@
 """Drawing parameters from their declared priors, parents first."""
 
-from __future__ import annotations
-
 import functools
 from collections import OrderedDict
 from collections.abc import Mapping

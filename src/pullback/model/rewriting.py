@@ -1,7 +1,5 @@
 """Running a user's function from its trace, with the changes that inference needs."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -5,8 +5,6 @@ order, ``e`` moves any posterior mean by at most ``e * sd(g)`` of its own sd. In
 in squares, and each is uniform over one rounding step.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -44,7 +42,7 @@ def shifts(model: Model, points: np.ndarray) -> dict[str, float]:
     )
     try:
         first = slopes(leaves, points[0])
-    except (ValueError, NotImplementedError, TypeError):  # It has no derivative in its data.
+    except ValueError, NotImplementedError, TypeError:  # It has no derivative in its data.
         return {}
     sums = [np.zeros((2, *x.shape)) for x in first]
     found = dict.fromkeys((label for label, x in inputs if is_narrow(arrived_as(x))), 0.0)

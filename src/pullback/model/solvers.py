@@ -6,8 +6,6 @@ rejected, and is reported as a divergence if that happens among the kept draws. 
 derivative rule is not in the trace, so it still raises.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,9 +1,7 @@
 """Finding unconstrained points where a model can be evaluated, or saying why there are none."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +20,8 @@ class HasParams(Protocol):
     def params(self) -> Mapping[str, Numbers]: ...
 
 
-Start: TypeAlias = Mapping[str, Numbers] | HasParams
-Init: TypeAlias = Start | Sequence[Start] | None
+type Start = Mapping[str, Numbers] | HasParams
+type Init = Start | Sequence[Start] | None
 
 # Half-widths of the boxes that starts are drawn from, in turn. The usual (-2, 2) comes first;
 # narrower boxes avoid overflow, and wider ones reach a density that is zero near the origin.

@@ -4,8 +4,6 @@ In floating point ``0 * inf`` is NaN, so ``mask * dist.log_prob(y)`` would fail 
 values that it is there to leave out. Such a log probability is set to 0 before the product.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -53,9 +51,9 @@ def run_with_zero_weights(
             outputs = bind_with(run, equation, arrays)
         else:
             outputs = bind(equation, arrays)
-        return list(map(_Value, outputs, found.outputs))
+        return list(map(_Value, outputs, found.outputs, strict=True))
 
-    inputs = list(map(_Value, args, _aligned(program, marks)))
+    inputs = list(map(_Value, args, _aligned(program, marks), strict=True))
     return [x.array for x in interpret(program, inputs, step, _Value)]
 
 

@@ -5,8 +5,6 @@ bottom. Along an irregular one it is not: it may be flat, bend downward, or fade
 boundary, and in each case a tiny gradient proves nothing.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 

@@ -6,12 +6,10 @@ measured instead, by differencing gradients, and L-BFGS starts afresh in coordin
 about 1. Differences need no second derivatives, which special functions and custom rules may lack.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -51,7 +49,7 @@ class Descent(NamedTuple):
     stop: Numbers
 
 
-Evaluate: TypeAlias = Callable[[Array], Point]
+type Evaluate = Callable[[Array], Point]
 
 
 def lbfgs(evaluate: Evaluate, descent: Descent, limit: Array) -> Descent:

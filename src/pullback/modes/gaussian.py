@@ -1,7 +1,5 @@
 """The Laplace approximation: a normal distribution on the unconstrained scale."""
 
-from __future__ import annotations
-
 import copy
 import math
 import warnings

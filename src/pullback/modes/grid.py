@@ -4,8 +4,6 @@ Each axis is evenly spaced in ``t``, and ``z = 2 sinh(t / 2)`` is close to ``t``
 reaches far into the tails. For a smooth density the rule then converges exponentially.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,11 +1,9 @@
 """The posterior mode, on the scale that the user chooses."""
 
-from __future__ import annotations
-
 import dataclasses
 import warnings
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -24,7 +22,7 @@ from pullback.modes.search import (
 )
 from pullback.modes.verdict import Status
 
-Scale: TypeAlias = Literal["constrained", "unconstrained"]
+type Scale = Literal["constrained", "unconstrained"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,7 +1,5 @@
 """A model as a cost to minimise, and its compiled programs. Data are arguments, so refits share."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Deterministic posterior summaries in up to three dimensions, to test other methods against."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import warnings

@@ -1,7 +1,5 @@
 """Following the cost along straight lines, where its curvature says nothing."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from pullback.model.model import Slot

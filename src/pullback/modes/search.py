@@ -1,7 +1,5 @@
 """Climbing from several starts at once, and keeping each distinct optimum."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,9 +1,7 @@
 """Deciding what kind of point an optimiser has stopped at."""
 
-from __future__ import annotations
-
 import math
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -23,7 +21,7 @@ from pullback.modes.rays import (
     turns_at,
 )
 
-Status: TypeAlias = Literal["converged", "boundary", "unbounded", "not_converged"]
+type Status = Literal["converged", "boundary", "unbounded", "not_converged"]
 
 # Squared distances from the optimum, in posterior sds. From the first a Newton step is safe, from
 # the second one step is exact, and the third is accepted if rounding allows no better.

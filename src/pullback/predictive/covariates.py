@@ -5,12 +5,10 @@ fitted. A prediction from them would ignore a new ``x``. A prior that only takes
 data, as in ``Normal(0, 1 / x.std())``, is no such case.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -34,7 +32,7 @@ class _Uses(NamedTuple):
     profiles: frozenset[str] = frozenset()  # or over their rows alone.
 
 
-_Summands: TypeAlias = tuple[_Uses, ...]
+type _Summands = tuple[_Uses, ...]
 _SUMS = {"add", "sub", "neg", "reduce_sum", "convert_element_type", "broadcast_in_dim"}
 _SCALES = ".scale", ".scale_tril", ".cov"
 

@@ -1,14 +1,12 @@
 """The log likelihood of each observation at each draw, and predictions of new ones."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import math
 import secrets
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +28,7 @@ from pullback.predictive.covariates import require_no_covariate_in_prior
 from pullback.results import Fit
 
 # For each name, the result and whether it is spoilt. JAX would sort a plain dict.
-_Outcome: TypeAlias = "OrderedDict[str, tuple[Array, Array]]"
+type _Outcome = OrderedDict[str, tuple[Array, Array]]
 
 _BITS = "data"  # Where a draw's random bits travel: no parameter has this name.
 _STREAM = 1  # Apart from the numbers that sample makes of the same seed.

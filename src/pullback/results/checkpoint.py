@@ -3,8 +3,6 @@
 SQLite supplies the lock, and writes that are whole or absent whenever the process dies.
 """
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import io

@@ -5,8 +5,6 @@ and localization", and for nested R-hat Margossian et al. (2024). They are teste
 which is too slow to import on every run. Arrays are shaped (element, chain, draw).
 """
 
-from __future__ import annotations
-
 import functools
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Draws of named arrays, seen as one list of scalar elements."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import math

@@ -1,7 +1,5 @@
 """The result of sampling."""
 
-from __future__ import annotations
-
 import functools
 import os
 from collections.abc import Mapping, Sequence

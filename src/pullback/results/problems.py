@@ -1,7 +1,5 @@
 """Reasons not to trust a run, found from its draws and statistics alone."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A fit as a NumPy ``.npz`` archive with a JSON header. docs/stored-files.md gives the format."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import json

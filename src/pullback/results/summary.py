@@ -1,7 +1,5 @@
 """The table of posterior summaries."""
 
-from __future__ import annotations
-
 import functools
 import html
 import math
@@ -51,7 +49,7 @@ class Summary(Mapping[str, dict[str, float]]):
         rows = self._cells()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
-            "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+            "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:], strict=True)])
             for label, *cells in rows
         ]
         return "\n".join(lines + self._footnotes())

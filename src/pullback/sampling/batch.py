@@ -1,7 +1,5 @@
 """Fitting small data sets side by side, in one program. Each has its own warm-up and tuning."""
 
-from __future__ import annotations
-
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Writing a run's state to a checkpoint as it goes, and reading it back."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import json

@@ -1,7 +1,5 @@
 """The host's part in learning a conditional Gaussian transport, from a few of warm-up's draws."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 
@@ -133,7 +131,7 @@ def _is_smooth(model: Model) -> bool:
 
     try:
         jax.eval_shape(jax.grad(curvature), jnp.zeros(model.dimension))
-    except (TypeError, ValueError, NotImplementedError):
+    except TypeError, ValueError, NotImplementedError:
         return False
     return True
 

@@ -3,8 +3,6 @@
 The arrays' names are part of the stored format.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The host's loop. It runs each data set's stage in chunks, and leaves the state on the device."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """More draws for a fit."""
 
-from __future__ import annotations
-
 from pullback import provenance
 from pullback.base.arrays import as_count
 from pullback.base.precision import working_precision

@@ -1,7 +1,5 @@
 """Telling whether a call is the one that wrote a checkpoint, or a model the one that made a fit."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from collections.abc import Mapping

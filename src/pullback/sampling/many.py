@@ -1,7 +1,5 @@
 """Fitting one model to many data sets."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import dataclasses

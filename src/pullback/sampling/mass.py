@@ -5,18 +5,16 @@ spreads, which miss the long axes of a thin region. Both bounds here follow the 
 so that they hold however a region is rotated.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from pullback.sampling.kernels import Point, improbable_gap
 
-Evaluate: TypeAlias = Callable[[np.ndarray], Point]
+type Evaluate = Callable[[np.ndarray], Point]
 
 # The log density where a probe is refused. Lower bounds leave it out, and upper ones cannot.
 UNKNOWN = math.inf

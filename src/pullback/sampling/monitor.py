@@ -1,7 +1,5 @@
 """What happens between chunks: a progress bar for people, and a limit on time."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import sys

@@ -1,7 +1,5 @@
 """Making the kept draws, and copying each chunk of them out while the next one runs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

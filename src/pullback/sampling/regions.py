@@ -4,8 +4,6 @@ A region is given up only on a bound of its mass. All others are covered, as far
 chains, so that R-hat can see them.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

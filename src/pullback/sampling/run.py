@@ -4,8 +4,6 @@
 show, they are the result: they are never made again.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence

@@ -1,13 +1,11 @@
 """The options of a run, checked, with the defaults for this device."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import secrets
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,7 +16,7 @@ from pullback.model.functions import suggestion
 from pullback.sampling import kernels
 from pullback.sampling.backend import devices
 
-Keep: TypeAlias = str | Sequence[str] | None
+type Keep = str | Sequence[str] | None
 _METHODS = ("auto", *kernels.NAMES)
 STARTS = 32  # The points that warm-up explores from.
 MIN_CHAINS, _MAX_CHAINS_ON_CPU, _CHAINS_PER_ACCELERATOR = 4, 32, 1024  # By default.

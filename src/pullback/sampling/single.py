@@ -1,7 +1,5 @@
 """Fitting one model to one data set."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import os

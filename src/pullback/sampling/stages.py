@@ -1,7 +1,5 @@
 """What the host asks of the device, and the few numbers that come back."""
 
-from __future__ import annotations
-
 import math
 from typing import Literal, NamedTuple
 

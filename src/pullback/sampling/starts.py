@@ -1,7 +1,5 @@
 """Where the scouts begin: many more points than there are chains, placed by the declared priors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """All that changes in a run. It is one immutable pytree, and it stays on the device."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

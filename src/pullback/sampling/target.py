@@ -1,7 +1,5 @@
 """A model with one data set, as the host asks about it: its density at a few points."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from concurrent.futures import Future

@@ -1,11 +1,9 @@
 """The programs that evaluate the model: moving the chains, and reading their draws."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +21,7 @@ from pullback.sampling.stages import Controls
 from pullback.sampling.state import SCOUT_WINDOW, Chains, Moments, Tally, Trace, info_in
 from pullback.sampling.transports import Coordinates
 
-Density: TypeAlias = Callable[[Coordinates, Model, Array], Array]
+type Density = Callable[[Coordinates, Model, Array], Array]
 
 # 2^32 over the golden ratio: multiples of it spread evenly over the 32-bit integers.
 _GOLDEN = np.uint32(2654435769)

@@ -1,7 +1,5 @@
 """Carrying out warm-up: the policy's stages on the device, and what the host does between them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 

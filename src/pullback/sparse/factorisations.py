@@ -5,10 +5,8 @@ that is, so the map is still a bijection, unless a pivot is exactly 0.
 A factorisation says in which layout it holds ``H``.
 """
 
-from __future__ import annotations
-
 import heapq
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +18,7 @@ from pullback.base.linalg import cholesky, log_diagonal, matvec, solve_lower
 from pullback.sparse.patterns import positions
 from pullback.sparse.tapes import Tape, Updates, tiles
 
-Entries: TypeAlias = tuple[np.ndarray, np.ndarray]  # Rows and columns.
+type Entries = tuple[np.ndarray, np.ndarray]  # Rows and columns.
 
 # Costs with a gradient, in the units of `work_of`.
 _WORK_PER_UPDATE, _WORK_PER_ROW, _WORK_OF_LAPACK = 25, 100, 50_000
@@ -191,7 +189,7 @@ class Tridiagonal(_Whole):
         return pivots, ratios, _recursion(ratios, b, reverse=False)
 
 
-Factorisation: TypeAlias = Dense | Sparse | Tridiagonal
+type Factorisation = Dense | Sparse | Tridiagonal
 
 
 def _recursion(ratios: Array, b: Array, reverse: bool) -> Array:

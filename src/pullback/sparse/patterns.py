@@ -1,7 +1,5 @@
 """The pattern of a symmetric matrix that is known only by its products with vectors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

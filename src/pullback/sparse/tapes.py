@@ -4,8 +4,6 @@ One loop runs any such tape, so no pattern takes longer to compile than another.
 square tiles that share their operands, and tiles in batches that do not depend on each other.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import NamedTuple
 
@@ -72,7 +70,7 @@ class Tape:
             return whole.reshape(-1, widths[best], *index.shape[1:])
 
         # Two places are added to the array: one that stays 0, and one that is never read.
-        padded = Updates(*map(batched, updates, (length + 1, length, length, 0)))
+        padded = Updates(*map(batched, updates, (length + 1, length, length, 0), strict=True))
         return cls(padded, float(batches[best].sum() * (each[best] + _PER_BATCH)))
 
     def run(self, a: Array) -> Array:

@@ -1,17 +1,13 @@
 """Derivatives where JAX's own fail: through loops that run to convergence, and past a NaN."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
-
-Result = TypeVar("Result")
 
 
 @jax.custom_jvp
@@ -43,7 +39,7 @@ def gradient_only_where(is_open: Array, x: Array) -> Array:
     return _gated(*jnp.broadcast_arrays(is_open, x))
 
 
-def restrict(
+def restrict[Result](
     fn: Callable[..., Result], args: Sequence[Any], tangents: Sequence[Any]
 ) -> tuple[Callable[..., Result], list[Array], list[Array]]:
     """``fn`` as a function of the leaves that move, with those leaves and their tangents."""
@@ -61,7 +57,7 @@ def restrict(
     return restricted, [leaves[i] for i in moving], list(moving.values())
 
 
-def in_forward_mode(fn: Callable[..., Result]) -> Callable[..., Result]:
+def in_forward_mode[Result](fn: Callable[..., Result]) -> Callable[..., Result]:
     """Differentiate an elementwise function by its partial derivatives, found in forward mode.
 
     Reverse mode then works to any order through a ``while_loop``, and a NaN on the unused side
@@ -84,7 +80,8 @@ def in_forward_mode(fn: Callable[..., Result]) -> Callable[..., Result]:
         value, partials = in_forward_mode(functools.partial(with_partials, pattern))(*args)
         _, _, moves = restrict(fn, args, tangents)
         return value, jax.tree.map(
-            lambda slopes: functools.reduce(jnp.add, map(jnp.multiply, slopes, moves)), partials
+            lambda slopes: functools.reduce(jnp.add, map(jnp.multiply, slopes, moves, strict=True)),
+            partials,
         )
 
     wrapped.defjvp(jvp, symbolic_zeros=True)

@@ -1,7 +1,5 @@
 """Continued fractions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

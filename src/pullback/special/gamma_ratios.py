@@ -1,7 +1,5 @@
 """Ratios of gamma functions, without the cancellation of subtracting two large logarithms."""
 
-from __future__ import annotations
-
 import math
 
 import jax

@@ -1,7 +1,5 @@
 """The regularised incomplete beta function and its inverse, on the scale of ``logit(x)``."""
 
-from __future__ import annotations
-
 import math
 
 import jax

@@ -1,7 +1,5 @@
 """The regularised incomplete gamma function and its inverse, on the scale of ``log(x)``."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 from jax import Array

@@ -5,11 +5,9 @@ differ by a small ratio. The leading bits of a float name such a piece, and the 
 position in it, so a look-up needs no logarithm and no search.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +19,7 @@ from pullback.special.derivatives import restrict
 from pullback.special.polynomials import polyval
 
 # (parameters, p, 1 - p) to a value, elementwise and monotonic in p.
-Quantile: TypeAlias = Callable[[Any, Array, Array], Array]
+type Quantile = Callable[[Any, Array, Array], Array]
 
 _OCTAVES, _PIECE_BITS = 32, 6
 _SMALLEST = 0.5 ** (_OCTAVES + 1)

@@ -4,8 +4,6 @@ An infinite result has a finite derivative here. Reverse mode multiplies the der
 term by 0, and an infinite one would turn the whole gradient into NaN.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

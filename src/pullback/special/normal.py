@@ -3,8 +3,6 @@
 JAX's ``log_ndtr`` loses its derivative in the far tail, and its ``ndtri`` ends at 1e-308.
 """
 
-from __future__ import annotations
-
 import math
 
 import jax

@@ -1,7 +1,5 @@
 """Polynomials, unrolled so that XLA can fuse them into their surroundings."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import jax.numpy as jnp

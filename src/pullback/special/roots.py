@@ -1,10 +1,8 @@
 """Inverting a CDF: the one root finder behind every quantile that has no closed form."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +12,9 @@ from pullback.special.derivatives import restrict
 from pullback.special.tails import Tails
 
 # (t, *parameters) to the tails and the log density at t, which ranges over the real line.
-Evaluate: TypeAlias = Callable[..., tuple[Tails, Array]]
+type Evaluate = Callable[..., tuple[Tails, Array]]
 # (log odds, *parameters) to a guess at t, broadcast against the parameters.
-Start: TypeAlias = Callable[..., Array]
+type Start = Callable[..., Array]
 
 # Enough to bracket any float and then bisect it down to its last bit.
 _MAX_STEPS = 250

@@ -4,8 +4,6 @@ Both work in ``s = arcsinh(z / sqrt(df))``, which never overflows, and whose den
 proportional to ``cosh(s) ** -df``.
 """
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 from jax import Array

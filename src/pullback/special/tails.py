@@ -1,7 +1,5 @@
 """A probability together with its complement, so that neither is lost to rounding."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Learning how strongly the rest of the density holds each hierarchical element."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -5,8 +5,6 @@ The metric minimises the Fisher divergence from the whitened posterior to a stan
 more points than dimensions, wherever they lie, so it is useful long before the chains have settled.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp

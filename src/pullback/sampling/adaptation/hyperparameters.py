@@ -1,16 +1,13 @@
 """Finding the elements that set the curvature of others, behind the declared priors' back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
 from pullback.sampling.adaptation.latent import Declarations
 
 # Of the Hessian at a point, with each of some rows.
-Products: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
+type Products = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _PROBES = 15
 _MAX_HYPERPARAMETERS, _MAX_FALSE_LEADS = 32, 3

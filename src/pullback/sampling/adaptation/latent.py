@@ -1,9 +1,7 @@
 """The search for a latent block: which elements, with what pattern, and at what cost."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +17,7 @@ from pullback.sampling.transports.latent import LatentBlock
 from pullback.sparse.factorisations import Dense, Elimination
 from pullback.sparse.patterns import graph_of, recover
 
-Products: TypeAlias = Callable[[np.ndarray], np.ndarray]  # Of a Hessian, with each of some rows.
+type Products = Callable[[np.ndarray], np.ndarray]  # Of a Hessian, with each of some rows.
 
 
 class Declarations(NamedTuple):

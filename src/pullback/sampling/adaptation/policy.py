@@ -10,19 +10,16 @@ It has no other input, so a list of summaries is all that it takes to resume one
   axis. The length is predicted from that, and searched for by doubling if the jumps are short.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Generator
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 from pullback.sampling import kernels
 from pullback.sampling.kernels import MAX_STEPS
 from pullback.sampling.stages import QUARTER_TURN, Controls, Stage, Summary
 from pullback.sampling.state import SCOUT_WINDOW, WINDOW
 
-Result = TypeVar("Result")
-Stages: TypeAlias = Generator[Stage, Summary, Result]
+type Stages[Result] = Generator[Stage, Summary, Result]
 
 # In iterations. The plan is what an easy posterior gets.
 _EXPLORING = 2 * (SCOUT_WINDOW,)

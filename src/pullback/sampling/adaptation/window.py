@@ -1,7 +1,5 @@
 """The program that ends a stage: it pools the chains' window, learns from it and summarises it."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax

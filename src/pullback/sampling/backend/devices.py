@@ -4,8 +4,6 @@ Every host runs the same Python on the same gathered results, so all of them tak
 decisions and end with the whole fit.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -4,8 +4,6 @@ A program is a pure function ``(model, shared, chains) -> (shared, chains)``, wr
 set. A local one sees a shard of the chains, and a pooled one sees all.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Sequence

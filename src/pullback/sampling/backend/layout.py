@@ -1,7 +1,5 @@
 """The shapes of a run's arrays, and how they are divided among cores or devices."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax

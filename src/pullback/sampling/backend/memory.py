@@ -1,7 +1,5 @@
 """Fitting a run to the memory of the host and the devices, or refusing it before it starts."""
 
-from __future__ import annotations
-
 import math
 
 import jax

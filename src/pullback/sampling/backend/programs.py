@@ -1,12 +1,10 @@
 """Compiling each program once, on another thread. Data and tuning are its arguments."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,8 +15,6 @@ from pullback.model.cache import per_signature
 from pullback.sampling.backend.devices import on_cpu
 from pullback.sampling.transports import Coordinates
 from pullback.sampling.transports.centring import classify
-
-Result = TypeVar("Result")
 
 # Level 1 compiles a quarter faster and runs as fast. Wide vectors speed up exp and log.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
@@ -67,7 +63,9 @@ class Programs(Cache):
             (Coordinates.identity(model.dimension, dtype), model, np.zeros(model.dimension)),
         )
 
-    def once(self, function: Callable[..., Result], model: Model, *args: Hashable) -> Result:
+    def once[Result](
+        self, function: Callable[..., Result], model: Model, *args: Hashable
+    ) -> Result:
         """For a function that reads only the shapes of the model's data."""
         if (key := (function, *args)) not in self._found:
             self._found[key] = function(model, *args)

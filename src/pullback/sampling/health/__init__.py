@@ -1,7 +1,5 @@
 """The problems that take the model, or the sampler's own state, to find."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Where a run's transitions went, whatever was thinned or not kept."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 Chains may climb along one without end, drift along it, or never find it. Each shows differently.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from pullback.results import Problem

@@ -1,7 +1,5 @@
 """Regions that warm-up found, and that the draws lack."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

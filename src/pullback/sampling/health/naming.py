@@ -1,7 +1,5 @@
 """From axes of the unconstrained vector to a problem that names their parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Where floating point, and not the model, has shaped the draws."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import jax

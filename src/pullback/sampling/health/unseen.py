@@ -1,7 +1,5 @@
 """What the R-hat and ESS of the kept draws do not notice, and the moments of the transitions do."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

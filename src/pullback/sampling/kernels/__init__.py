@@ -3,8 +3,6 @@
 Each other module here defines a `Kernel` called ``KERNEL``, and its name is a ``method``.
 """
 
-from __future__ import annotations
-
 import functools
 import importlib
 import pkgutil

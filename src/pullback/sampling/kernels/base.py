@@ -1,9 +1,7 @@
 """What a kernel is given, and what it returns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -12,7 +10,7 @@ from pullback.base.arrays import Numbers
 
 MAX_STEPS = 1024  # In one trajectory.
 
-LogDensity: TypeAlias = Callable[[Array], Array]
+type LogDensity = Callable[[Array], Array]
 
 
 class Point(NamedTuple):

@@ -10,8 +10,6 @@ whole trajectory. A chain can so enter a neck that the tuned step would turn it 
 for small steps only there.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import jax

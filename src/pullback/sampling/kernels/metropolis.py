@@ -4,8 +4,6 @@ Its tuning is that of Roberts, Gelman and Gilks (1997), for a unit Gaussian. The
 written here because BlackJAX's do not say when they have rejected a NaN.
 """
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 from jax import Array

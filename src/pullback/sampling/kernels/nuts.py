@@ -1,7 +1,5 @@
 """BlackJAX's No-U-Turn sampler (Hoffman and Gelman, 2014)."""
 
-from __future__ import annotations
-
 import jax.numpy as jnp
 from blackjax.mcmc import hmc, nuts
 from jax import Array

@@ -4,8 +4,6 @@ The sampler's density is the pullback of the model's through them, so a transpor
 learnt costs speed and leaves the target unchanged.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp

@@ -5,10 +5,8 @@ orthonormal. No rows make it diagonal, and a full set makes it dense. The shapes
 depend on the dimension alone, so a new rank compiles nothing. Methods map the last axis.
 """
 
-from __future__ import annotations
-
 import functools
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -88,7 +86,7 @@ class LowRank(NamedTuple):
         return _stretch((self.basis, factors - 1, self.rank), x)
 
 
-Affine: TypeAlias = Dense | LowRank
+type Affine = Dense | LowRank
 
 
 def affine(

@@ -13,8 +13,6 @@ A mixture has no one scale, so `quantiles.py` standardises it through a CDF, whi
 tilt. An infinite ``k`` leaves it centred.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -11,10 +11,8 @@ depend on ``t``. Where no prior is declared, ``m`` is the anchor, ``S = 1`` and 
 centring is the case of a constant diagonal ``K``, and still serves the parameters outside ``x``.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +29,7 @@ from pullback.sampling.transports.centring import Elementwise, Located, PartialC
 from pullback.sampling.transports.latent import LatentBlock
 
 # What a parameter's prior offers: nothing, m and S, or m and R. A held one cannot be latent.
-Role: TypeAlias = Literal["undeclared", "scaled", "field", "held"]
+type Role = Literal["undeclared", "scaled", "field", "held"]
 
 
 class Gaussian(NamedTuple):

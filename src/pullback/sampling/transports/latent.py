@@ -1,7 +1,5 @@
 """Which elements of a model are latent, and the sparsity of their Hessian."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -14,8 +14,6 @@ likelihood ``exp(h u - k u^2 / 2)`` that warm-up learns. So the posterior of ``v
 room goes by a component's share of that. Any ``k >= 0`` and ``h`` leave the target unchanged.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
