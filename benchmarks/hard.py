@@ -7,6 +7,7 @@ import argparse
 import functools
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,17 @@ from tests.hard_targets import HardTarget
 SOLVABLE = hard_targets.SOLVABLE | traps.SOLVABLE
 DEFEATING = hard_targets.DEFEATING | traps.DEFEATING
 DEFEATING["hidden_scale_in_company"] = functools.partial(traps.hidden_scale, **traps.COMPANY)
+HEADER = (
+    "| Target | Worst error (standard errors) | Wrong | With problems | Silently wrong "
+    f"| Median gradients | Median gradients per ESS | Problems |\n{'| --- ' * 8}|"
+)
+
+
+class Study(NamedTuple):
+    name: str
+    wrong: int
+    silently_wrong: int
+    row: str
 
 
 def load(folder: Path, name: str) -> HardTarget:
@@ -28,8 +40,9 @@ def load(folder: Path, name: str) -> HardTarget:
     return HardTarget(MODELS[name](load_data(folder, name)), error)
 
 
-def study(name: str, target: HardTarget, seeds: range) -> str:
-    fits = [pb.sample(target.model, seed=s, init=target.init, progress=False) for s in seeds]
+def study(name: str, target: HardTarget, seeds: range, **options) -> Study:
+    options |= {"init": target.init, "progress": False}
+    fits = [pb.sample(target.model, seed=seed, **options) for seed in seeds]
     errors = np.array([target.error(fit.draws) for fit in fits])
     wrong = ~(errors <= scoring.MOST_STANDARD_ERRORS)
     flagged = np.array([bool(fit.problems) for fit in fits])
@@ -37,11 +50,13 @@ def study(name: str, target: HardTarget, seeds: range) -> str:
     gradients = np.median([fit.num_gradients for fit in fits])
     ess = [scoring.least_ess({key: fit.draws[key] for key in fit.parameters}) for fit in fits]
     per_ess = np.median(np.divide([fit.num_gradients for fit in fits], ess))
-    return (
+    silent = wrong & ~flagged
+    row = (
         f"| {name} | {errors.max():.1f} | {wrong.sum()} | {flagged.sum()} | "
-        f"{(wrong & ~flagged).sum()} | {gradients:,.0f} | {per_ess:,.1f} | "
+        f"{silent.sum()} | {gradients:,.0f} | {per_ess:,.1f} | "
         f"{', '.join(kinds)} |"
     )
+    return Study(name, wrong.sum(), silent.sum(), row)
 
 
 def with_many_chains(folder: Path) -> str:
@@ -74,14 +89,10 @@ def main() -> None:
     parser.add_argument("--many-chains", action="store_true", help="add irt_2pl at 1,024 chains")
     args = parser.parse_args()
     warnings.simplefilter("ignore", pb.SamplingWarning)  # Counted in the table.
-    print(
-        "| Target | Worst error (standard errors) | Wrong | With problems | Silently wrong "
-        "| Median gradients | Median gradients per ESS | Problems |"
-    )
-    print("| --- " * 8 + "|")
+    print(HEADER)
     seeds = range(args.first_seed, args.first_seed + args.seeds)
     for name in args.targets:
-        print(study(name, load(args.posteriordb, name), seeds), flush=True)
+        print(study(name, load(args.posteriordb, name), seeds).row, flush=True)
     if args.many_chains:
         print(with_many_chains(args.posteriordb))
 

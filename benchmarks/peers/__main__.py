@@ -1,6 +1,6 @@
 """Run pullback and its peers side by side, and rewrite the tables and the plot.
 
-python -m benchmarks.peers path/to/posteriordb [--device gpu | --suite slow]
+python -m benchmarks.peers path/to/posteriordb [--suite slow]
 
 Nothing else should run meanwhile. What the results file already holds is not run again,
 unless it hit a lower cap. The slow suite keeps compiled code beside that file, and --compile-only
@@ -31,11 +31,11 @@ def parse() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("posteriordb", type=Path, help="a checkout of stan-dev/posteriordb")
-    add("--suite", "--device", choices=SUITES, default="cpu", help="slow runs on the CPU")
+    add("--suite", choices=SUITES, default="cpu")
     add("--models", nargs="+", help="by default, all of the suite's")
     add("--samplers", nargs="+", help="by default, all of the suite's")
     add("--seeds", type=int, help="warm runs: by default 5, or 1 in the slow suite")
-    add("--chains", type=int, nargs="+", help="by default 4, or 1024 and 4096 on a GPU")
+    add("--chains", type=int, nargs="+", help="by default 4")
     add("--cap", type=float, default=120, help="seconds after which a run is stopped")
     add(
         "--budget", type=float, default=45, help="seconds after which a pair starts no further seed"
@@ -48,7 +48,6 @@ def parse() -> argparse.Namespace:
     add(
         "--compile-only", action="store_true", help="fill the slow suite's caches, and time nothing"
     )
-    add("--rehearse", action="store_true", help="run the GPU's code on the CPU, and only print")
     args = parser.parse_args()
     suite = SUITES[args.suite]
     args.samplers, args.chains = args.samplers or list(suite.samplers), args.chains or suite.chains
@@ -62,8 +61,6 @@ def parse() -> argparse.Namespace:
         parser.error("--suite slow has only warm runs, so --seeds must be at least 1")
     if not set(args.samplers) <= set(suite.samplers):
         parser.error(f"--samplers must be among {', '.join(suite.samplers)}")
-    if args.rehearse and args.suite != "gpu":
-        parser.error("--rehearse goes with --device gpu")
     if min(args.chains) < 2 or args.seeds < 0:
         parser.error("--chains must be at least 2, and --seeds at least 0")
     if not (args.posteriordb / "posterior_database").is_dir():
@@ -73,20 +70,12 @@ def parse() -> argparse.Namespace:
 
 def run(args: argparse.Namespace, results: Results, setting: str) -> bool:
     """Whether the harness itself got through every model."""
-    hardware = machine.hardware()
-    if setting == "gpu":
-        if not (gpu := machine.gpu()):
-            sys.exit(
-                "--device gpu needs a GPU, and JAX finds none. "
-                "To try its code on the CPU, add --rehearse --chains 64."
-            )
-        hardware = f"{gpu}; {hardware}"
     benchmark = Benchmark(
         posteriordb=args.posteriordb,
         results=results,
         suite=SUITES[args.suite],
         setting=setting,
-        hardware=hardware,
+        hardware=machine.hardware(),
         seeds=args.seeds,
         limits=Limits(args.cap, args.budget),
         again=args.again,
@@ -108,12 +97,11 @@ def run(args: argparse.Namespace, results: Results, setting: str) -> bool:
 
 def main() -> None:
     args = parse()
-    # This process only reads models, and must leave any GPU to the workers.
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", True)
     # Workers have process groups of their own, so only an orderly exit ends them.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    results, setting = Results(args.results), "rehearsal" if args.rehearse else args.suite
+    results, setting = Results(args.results), args.suite
     sound = args.render_only or run(args, results, setting)
     if args.compile_only:
         sys.exit(0 if sound else 1)
@@ -121,13 +109,8 @@ def main() -> None:
     reports = [Report(results, SUITES[args.suite], setting, chains) for chains in counts]
     if not reports:
         sys.exit(f"{args.results} has no {setting} results.")
-    if args.rehearse:
-        print(
-            "A rehearsal on the CPU, not a GPU result.", *map(Report.markdown, reports), sep="\n\n"
-        )
-    else:
-        document.write(reports, args.out)
-        print(f"Wrote {args.out}.")
+    document.write(reports, args.out)
+    print(f"Wrote {args.out}.")
     sys.exit(0 if sound else 1)
 
 

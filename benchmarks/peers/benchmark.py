@@ -1,13 +1,23 @@
 """Running every sampler on a model, and judging the runs against the best reference at hand."""
 
+import contextlib
 import functools
+import math
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.peers import judging, process
 from benchmarks.peers.cases import BUILDERS, data_of, forms_of
-from benchmarks.peers.measure import Limits, Task, load_draws, measure, prepared
+from benchmarks.peers.measure import (
+    SECONDS_TO_PREPARE,
+    Limits,
+    Task,
+    load_draws,
+    measure,
+    prepared,
+    started,
+)
 from benchmarks.peers.results import Key, Results
 from benchmarks.peers.suites import CPU, LONG_RUN, US, Sampler, Suite
 from benchmarks.peers.worker import Job
@@ -28,14 +38,31 @@ class Benchmark:
     hardware: str
     seeds: int
     limits: Limits
-    again: bool
-    deadline: float
+    again: bool = False
+    deadline: float = math.inf
     _versions: dict[str, dict | str] = field(default_factory=dict)
 
     def run(self, name: str, chains: int, samplers: list[str]) -> None:
-        data = data_of(self.posteriordb, name)
-        published = reference_of(self.posteriordb, name, data)
-        tasks = self._tasks(name, data, chains, published)
+        self._run(*self._plan(name, chains), samplers)
+
+    def run_together(self, names: list[str], chains: int) -> None:
+        """Every pair compiles at once. None is timed until all are ready."""
+        plans = [self._plan(name, chains) for name in names]
+        with contextlib.ExitStack() as stack:
+            workers = {
+                key: stack.enter_context(started(self.results, key, task))
+                for tasks, _ in plans
+                for key, task in tasks.items()
+            }
+            for sampler in self.suite.samplers.values():
+                self._set_up(sampler)
+            for worker in workers.values():
+                worker.has_replied(SECONDS_TO_PREPARE)
+            for tasks, published in plans:
+                ready = {key: task._replace(worker=workers[key]) for key, task in tasks.items()}
+                self._run(ready, published, list(self.suite.samplers))
+
+    def _run(self, tasks: dict[Key, Task], published: Reference | None, samplers: list[str]):
         for key, task in tasks.items():
             if key.sampler in samplers and (self.again or not self._has(key)):
                 self._measure(key, task)
@@ -44,23 +71,21 @@ class Benchmark:
 
     def compile(self, name: str, chains: int, samplers: list[str]) -> None:
         """Fill the peers' caches. Nothing is timed, so the machine need not be idle."""
-        data = data_of(self.posteriordb, name)
-        published = reference_of(self.posteriordb, name, data)
-        for key, task in self._tasks(name, data, chains, published).items():
+        for key, task in self._plan(name, chains)[0].items():
             if key.sampler in samplers and task.sampler.compiles_ahead:
                 start = time.monotonic()
                 with prepared(self.results, key, task):
                     seconds = time.monotonic() - start
                     print(f"{name}, {key.sampler}: ready after {seconds:.0f} s.", flush=True)
 
-    def _tasks(
-        self, name: str, data: dict, chains: int, published: Reference | None
-    ) -> dict[Key, Task]:
+    def _plan(self, name: str, chains: int) -> tuple[dict[Key, Task], Reference | None]:
+        data = data_of(self.posteriordb, name)
+        published = reference_of(self.posteriordb, name, data)
         model, suite = BUILDERS[name](data), self.suite
         parameters = list(model.definition.params)
         names = list(dict.fromkeys([*parameters, *(published.expected if published else ())]))
         job = Job(name, names, chains, suite.draws, forms_of(name), suite.warm_only)
-        return {
+        tasks = {
             Key(self.setting, chains, name, label): Task(
                 sampler,
                 job,
@@ -72,6 +97,7 @@ class Benchmark:
             )
             for label, sampler in suite.samplers.items()
         }
+        return tasks, published
 
     def _has(self, key: Key) -> bool:
         return self.results.has(key, self.limits.cap)

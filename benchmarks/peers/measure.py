@@ -6,6 +6,7 @@ In a warm-only suite a peer compiles before it is timed, and so needs no cold ru
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from benchmarks.peers.worker import Job
 
 _SECONDS_TO_SAVE = 300
 # Beyond the cap, in a warm-only suite: before the first run, and during a cold one.
-_SECONDS_TO_PREPARE = 300
+SECONDS_TO_PREPARE = 300
 _SECONDS_TO_COMPILE = 30
 
 
@@ -34,6 +35,7 @@ class Task(NamedTuple):
     parameters: list[str]  # Those of `job.names` that ESS and R-hat are taken over.
     seeds: Sequence[int]  # The first is the cold run's, if there is one.
     many_chains: bool
+    worker: process.Worker | None = None  # If it has been started already.
 
 
 def load_draws(path: Path, names: Sequence[str] | None = None) -> dict[str, np.ndarray]:
@@ -41,16 +43,22 @@ def load_draws(path: Path, names: Sequence[str] | None = None) -> dict[str, np.n
         return {name: saved[name] for name in names or saved}
 
 
-@contextlib.contextmanager
-def prepared(results: Results, key: Key, task: Task) -> Iterator[process.Worker]:
+def started(results: Results, key: Key, task: Task) -> AbstractContextManager[process.Worker]:
+    if task.worker:
+        return contextlib.closing(task.worker)
     log, payload = results.file(*key, suffix=".log"), (task.job, task.data, task.sampler.options)
     cache = results.file("compiled", suffix="") if task.job.warm_only else None
-    with process.start(task.sampler.module, key.setting == "gpu", log, payload, cache) as worker:
+    return process.start(task.sampler.module, key.setting == "gpu", log, payload, cache)
+
+
+@contextlib.contextmanager
+def prepared(results: Results, key: Key, task: Task) -> Iterator[process.Worker]:
+    with started(results, key, task) as worker:
         if task.job.warm_only:
             try:
-                worker.receive(_SECONDS_TO_PREPARE)
+                worker.receive(SECONDS_TO_PREPARE)
             except TimeoutError:  # This says nothing of how fast it samples.
-                raise process.WorkerError(f"not ready in {_SECONDS_TO_PREPARE} s") from None
+                raise process.WorkerError(f"not ready in {SECONDS_TO_PREPARE} s") from None
         yield worker
 
 

@@ -28,14 +28,23 @@ class Worker:
         with contextlib.suppress(BrokenPipeError):  # `receive` says why.
             self._process.stdin.write(json.dumps(message).encode() + b"\n")
 
+    def has_replied(self, seconds: float) -> bool:
+        """Or has died, within this time."""
+        return bool(select.select([self._process.stdout], [], [], seconds)[0])
+
     def receive(self, seconds: float) -> dict:
-        if not select.select([self._process.stdout], [], [], seconds)[0]:
+        if not self.has_replied(seconds):
             raise TimeoutError
         if line := self._process.stdout.readline():
             return json.loads(line)
         code = self._process.wait()
         printed = self._log.read_text(errors="replace").strip().splitlines()
         raise WorkerError(printed[-1] if printed and code > 0 else f"exit status {code}")
+
+    def close(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
 
 
 @contextlib.contextmanager
@@ -54,7 +63,7 @@ def start(
             path.write_bytes(pickle.dumps(task))
             command.append(str(path))
         started = time.perf_counter()
-        with subprocess.Popen(
+        process = subprocess.Popen(
             command,
             bufsize=0,  # A buffer would hide a waiting reply from `select`.
             stdin=subprocess.PIPE,
@@ -63,12 +72,9 @@ def start(
             cwd=ROOT,
             env=_environment(scratch, on_gpu, cache),
             start_new_session=True,
-        ) as process:
-            try:
-                yield Worker(process, log, started)
-            finally:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+        )
+        with process, contextlib.closing(Worker(process, log, started)) as worker:
+            yield worker
 
 
 def _environment(scratch: str, on_gpu: bool, cache: Path | None) -> dict[str, str]:

@@ -19,7 +19,7 @@ class Sampler(NamedTuple):
     @property
     def compiles_ahead(self) -> bool:
         """Whether its first run in a warm-only suite is already warm."""
-        return self.module != "with_pullback"
+        return self.module != "with_pullback" or self.options.get("runs_first", False)
 
 
 class Measure(NamedTuple):
@@ -35,8 +35,8 @@ class Suite(NamedTuple):
     chains: tuple[int, ...]
     draws: int
     many_chains: bool
-    marker: str  # Names its part of the document.
-    plot_suffix: str
+    marker: str = ""  # Names its part of the document.
+    plot_suffix: str = ""
     title: str = "The thirteen models"
     tuned: tuple[str, ...] = (*MODELS, *SIMULATED)
     held_out: tuple[str, ...] = tuple(HELD_OUT)
@@ -66,22 +66,24 @@ CPU = Suite(
     draws=1000,
     many_chains=False,
     marker="peers",
-    plot_suffix="",
 )
 
 GPU = Suite(
     samplers={
-        US: Sampler("with_pullback", {}),
+        US: Sampler("with_pullback", {"runs_first": True}),
         "chees-identity": Sampler("with_chees", {"warmup": 500, "metric": None}),
         "chees-diagonal": Sampler("with_chees", {"warmup": 500, "metric": "diagonal"}),
         "numpyro-vectorised": Sampler("with_numpyro", {"warmup": 300, "vectorised": True}),
     },
     measures={"rate": Measure("Warm ESS/s", True, 5, 2)},
-    chains=(1024, 4096),
+    chains=(1024,),
     draws=200,
     many_chains=True,
-    marker="peers-gpu",
-    plot_suffix="-gpu",
+    title="The four models",
+    tuned=("eight_schools", "arK", "irt_2pl", "radon_all"),
+    held_out=("diamonds", "hmm_example", "logistic"),
+    seeds=3,
+    warm_only=True,
 )
 
 SLOW = Suite(
@@ -99,4 +101,4 @@ SLOW = Suite(
     warm_only=True,
 )
 
-SUITES = {"cpu": CPU, "gpu": GPU, "slow": SLOW}
+SUITES = {"cpu": CPU, "slow": SLOW}

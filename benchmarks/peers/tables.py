@@ -21,8 +21,8 @@ Each ratio is against the best peer that gave a right run, and above 1x it is in
 Figures are medians over the right runs, without compilation. A run is stopped at {cap} s, and is
 then credited with an ESS of every draw, which bounds the ratio from below. Where no peer gave a
 right run, that bound is the ratio. The last column gives it wherever a peer was stopped. pullback
-compiles in a first run, which has longer; if that is its only right run, the time of its sampling
-gives the figure."""
+compiles in a first run. If that is timed and is its only right run, the time of its sampling gives
+the figure."""
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:

@@ -6,7 +6,7 @@ import optax
 from numpyro.infer.util import initialize_model
 
 from benchmarks.peers.machine import installed
-from benchmarks.peers.samplers.with_numpyro import model_of, timed
+from benchmarks.peers.samplers.with_numpyro import compiled, model_of, timed
 
 _FIRST_STEP_SIZE = 0.1
 
@@ -44,4 +44,4 @@ def prepare(job, data, warmup, metric):
         draws = {name: x.swapaxes(0, 1) for name, x in draws.items()}
         return draws, steps.sum() + info.get("steps").sum()
 
-    return timed(jax.jit(run))
+    return timed(compiled(run))

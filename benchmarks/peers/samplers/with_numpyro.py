@@ -33,6 +33,10 @@ def model_of(job, data):
     return functools.partial(getattr(_models(job), job.model), **data)
 
 
+def compiled(run):
+    return jax.jit(run).lower(jax.random.key(0)).compile()
+
+
 def timed(program):
     """``sample(seed)`` for a function from a key to draws and gradient counts."""
 
@@ -60,7 +64,7 @@ def prepare(job, data, warmup, vectorised):
         return {name: draws[name] for name in job.names}, mcmc.last_state.num_steps
 
     if vectorised:
-        return timed(jax.jit(lambda key: run(key, job.chains)))
+        return timed(compiled(lambda key: run(key, job.chains)))
     # This is chain_method="parallel", except that that would compile again for every call.
     numpyro.set_host_device_count(job.chains)
     parallel = jax.pmap(lambda key: run(key, 1))

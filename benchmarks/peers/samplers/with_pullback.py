@@ -14,11 +14,13 @@ def versions():
     return {"pullback": commit()} | installed("jax", "blackjax")
 
 
-def prepare(job, data):
+def prepare(job, data, runs_first=False):
     model = BUILDERS[job.model](data)
 
     def sample(seed):
         fit = pullback_sample(model, seed=seed, chains=job.chains, draws=job.draws, progress=False)
         return lambda: (fit.draws, fit.num_gradients)
 
+    if runs_first:
+        sample(0)
     return sample
