@@ -117,6 +117,9 @@ def with_transport(widest_sd, pull=0, added=1000, widest_after=1, **options):
         ({"widest_sd": 2, "added": 1e9}, ["condition"]),
         ({"widest_sd": 2, "widest_after": 3}, ["condition", "anchor", "release"]),
         ({"widest_sd": 2, "added": 5e5, "widest_after": 1.5}, ["condition", "anchor", "release"]),
+        # Five times fewer gradients, at twenty times the work for each.
+        ({"widest_sd": 3, "added": 4e5, "widest_after": 2}, ["condition", "anchor", "release"]),
+        ({"widest_sd": 3, "added": 4e5, "widest_after": 1.2}, ["condition", "anchor"]),
     ],
     ids=str,
 )

@@ -38,6 +38,9 @@ _MAX_QUARTER_TURNS = 4.0  # Of a predicted length.
 _WORK_OF_A_DRAW = 20_000
 # Slowness: below which nothing is looked for, and from which a transport is.
 _ROUND, _SLOW = 1.15, 7.0
+# Slow chains, transported or not, have seen only a part of the posterior. Their cost is taken to
+# be their slowness to this power.
+_UNDERSTATED = 1.5
 _FUNNEL = 3.0  # Slowness times pull. A neck that the chains have not met adds no slowness.
 _GAUSSIAN = 1.001  # The widest whitened sd. A Gaussian's has no sampling noise.
 _STEP_CUT = 0.6
@@ -152,19 +155,22 @@ class _Policy:
         before = self.slowness(summary)
         if _ROUND < before < _SLOW and before * (yield self.between("probe")).found > _FUNNEL:
             before = _SLOW
-        # Slow chains have seen only a part of the posterior, and so understate their cost.
         work = self.options.work + _WORK_OF_A_DRAW
-        cost = work * before**1.5
+        cost = work * before**_UNDERSTATED
         if before < _SLOW or not (added := (yield self.between("condition", cost / 2)).found):
             return
 
-        self.tuning, self.prelude, limit = Controls(), "", cost / (work + added)
+        def pays(summary: Summary) -> bool:
+            after = self.slowness(summary)
+            return (work + added) * after ** (1 if after < 2 * _SLOW else _UNDERSTATED) < cost
+
+        self.tuning, self.prelude = Controls(), ""
         yield from self.refit(_ANCHORING, max_steps=_ANCHORING)
         yield self.between("anchor")
         # The first judgement, on few draws, only spares a hopeless transport the time to learn.
-        if self.slowness((yield from self.refit(_ANCHORING, max_steps=_ANCHORING))) < limit:
+        if pays((yield from self.refit(_ANCHORING, max_steps=_ANCHORING))):
             summary = yield from self.learn()
-            if summary and self.slowness(summary) < min(limit, 2 * before):
+            if summary and pays(summary):
                 return self.allow_for_tails(summary, work + added)
         self.events.append("Tried a conditional Gaussian transport, which did not pay.")
         yield self.between("release")
