@@ -111,11 +111,14 @@ def target_of(model):
     return Target(model, Settings.resolve(1, 4, 100, None, "auto", np.float32, None))
 
 
-def test_heavy_tails_are_reported_for_a_model_with_a_solver():
-    model = with_solver(pb.Cauchy(0, 1))
+@pytest.mark.filterwarnings("ignore::pullback.SamplingWarning")
+@pytest.mark.parametrize(("df", "names"), [(1, ["x"]), (3, [])])
+def test_heavy_tails_are_judged_rightly_for_a_model_with_a_solver(df, names):
+    model = with_solver(pb.StudentT(df, 0, 1))
     assert not target_of(model).programs.has_bounded_cost
-    assert sample_with_problems(model)[0]["heavy_tails"].names == ("x",)
-    assert not sample_with_problems(with_solver(pb.Logistic(0, 1)))[0]
+    for seed in range(20):
+        heavy = (p for p in pb.sample(model, seed=seed).problems if p.kind == "heavy_tails")
+        assert [name for problem in heavy for name in problem.names] == names
 
 
 def test_a_solver_is_never_probed_far_beyond_the_known_points(monkeypatch):

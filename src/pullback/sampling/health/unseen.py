@@ -16,9 +16,10 @@ from pullback.sampling.health.naming import naming, owners
 from pullback.sampling.target import Target
 from pullback.sampling.transports import Coordinates
 
-# Root mean square over mean absolute value: 1.25 for a normal, 1.57 for Student's t with 3 df. A
-# model with a solver is judged by that alone, since far out it can take very long.
-_SUSPECT_TAIL, _HEAVY_TAIL = 1.4, 2.0
+# Root mean square over mean absolute value: 1.25 for a normal, 1.57 for Student's t with 3 df.
+_SUSPECT_TAIL = 1.4
+# Where the density is probed, in multiples of the farthest draw. Beyond it, a solver can take long.
+_BEYOND, _WITHIN = ((2, -2), (4, -4), (8, -8)), ((1 / 4,), (1 / 2,), (1,))
 # A density that falls as a lower power than 3 has no variance. Student's t with 3 df has 4.
 _HEAVY_POWER = 3.2
 _MAX_DIRECTIONS = 16
@@ -97,16 +98,15 @@ def _funnel(fit: Fit, cloud: Cloud) -> list[Problem]:
 
 
 def _heavy_tails(target: Target, coordinates: Coordinates, cloud: Cloud) -> list[Problem]:
-    """The draws pick the suspects, and the density beyond them decides."""
+    """The draws pick the suspects, and the density far out decides."""
     axes = np.argsort(-cloud.tail_weight[:-1])[:_MAX_DIRECTIONS]
     axes = axes[cloud.tail_weight[axes] > _SUSPECT_TAIL]
     if not axes.size:
         return []
-    if not target.programs.has_bounded_cost:
-        return _heavy(target, axes[cloud.tail_weight[axes] > _HEAVY_TAIL])
-    reach = np.maximum(cloud.highest, -cloud.lowest)[axes]
+    farthest = np.where(cloud.highest > -cloud.lowest, cloud.highest, cloud.lowest)[axes]
+    multiples = np.array(_BEYOND if target.programs.has_bounded_cost else _WITHIN)
     metric, units = coordinates.metric, np.equal(axes[:, None], np.arange(target.model.dimension))
-    rays = np.multiply.outer([2, -2, 4, -4, 8, -8], reach[:, None] * units)
+    rays = np.multiply.outer(multiples.ravel(), farthest[:, None] * units)
     # Along an axis of z, and with that one element of the model moving alone.
     alone = metric.centre + rays * metric.marginal_scales(axes)[:, None]
     unwhitened = coordinates._replace(metric=target.identity.metric)
@@ -114,15 +114,12 @@ def _heavy_tails(target: Target, coordinates: Coordinates, cloud: Cloud) -> list
         target.evaluate(coordinates, np.vstack(rays)),
         target.evaluate(unwhitened, np.vstack(alone)),
     )
-    levels = np.hstack([each.point.log_density.reshape(3, 2, -1) for each in found])
+    levels = np.hstack([each.point.log_density.reshape(*multiples.shape, -1) for each in found])
     powers = -np.diff(levels, axis=0) / math.log(2)
-    return _heavy(target, axes[((powers > 0) & (powers < _HEAVY_POWER)).all(axis=0).any(axis=0)])
-
-
-def _heavy(target: Target, axes: np.ndarray) -> list[Problem]:
+    is_heavy = ((powers > 0) & (powers < _HEAVY_POWER)).all(axis=0).any(axis=0)
     return naming(
         "heavy_tails",
-        owners(target.model, axes),
+        owners(target.model, axes[is_heavy]),
         "The tails of {} are so heavy that a mean or sd may not exist, and that chains explore "
         "them unreliably whatever the ESS says. Use a prior with lighter tails, or sample the "
         "arcsinh: pb.bijector(jnp.sinh, jnp.arcsinh).",
