@@ -200,7 +200,9 @@ class Driver:
         size = model.dimension + sum(x.size for x in jax.tree.leaves(model))
         work = min((_WORK_PER_VALUE * size + _FIXED_WORK) // model.dimension, 2**30)
         requests = (
-            window.Request(x.draws, x.scouts, x.refit, x.recentre and has_gradient, work)
+            window.Request(
+                x.draws, x.scouts, x.refit, x.recentre and has_gradient, work, x.controls.greedy
+            )
             for x in stages
         )
         return self.executor.put([np.array(request, np.int32) for request in requests])

@@ -174,7 +174,7 @@ class Run:
         target = self.driver.targets[i]
         if self.driver.layout.datasets:
             return target.stamp
-        parameters = np.asarray(describe_parameters(target.model))
+        parameters = np.asarray(target.programs.once(describe_parameters, target.model))
         return continuation.arrays() | target.stamp | {"layout": parameters}
 
     def _further_draws(self) -> list[np.ndarray]:

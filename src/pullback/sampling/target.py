@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from pullback import provenance
+from pullback.base.threads import in_parallel
 from pullback.model import Model
 from pullback.sampling import kernels, mass, transitions
 from pullback.sampling.backend import devices
@@ -68,14 +69,18 @@ class Target:
         self, coordinates: Coordinates, points: np.ndarray, *, are_u: bool = False
     ) -> Evaluated:
         """At rows of ``z``, or of ``u``. The results are in float64."""
-        results = []
-        for first in range(0, len(points), STARTS):
+
+        def arguments(first: int) -> tuple[Any, ...]:
             part = points[first : first + STARTS]
             # A user's callback may not accept an arbitrary point, so padding repeats real ones.
             padded = np.resize(part, (STARTS, points.shape[1])).astype(self.dtype)
-            args = coordinates, padded, np.array([len(part), are_u], np.int32)
-            found = self.evaluator(*args).result()(self.leaves, *args)
-            results.append(jax.tree.map(devices.to_host, found))
+            return self.leaves, coordinates, padded, np.array([len(part), are_u], np.int32)
+
+        def at(first: int) -> Evaluated:
+            return jax.tree.map(devices.to_host, program(*arguments(first)))
+
+        program = self.evaluator(*arguments(0)[1:]).result()
+        results = in_parallel(at, range(0, len(points), STARTS))
         self.num_gradients += len(points) * self.has_gradient
         return jax.tree.map(
             lambda *parts: np.concatenate(parts, dtype=float)[: len(points)], *results

@@ -7,6 +7,7 @@ more points than dimensions, wherever they lie, so it is useful long before the 
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -53,22 +54,39 @@ class Sample(NamedTuple):
         return Sample(self.x @ basis.T, self.gradient @ basis.T, self.size)
 
 
-def fit_metric(sample: Sample, previous: Affine, work: Array, *, has_gradient: bool) -> Affine:
-    """``work`` is the cost of the model's gradient, in that of one direction of the metric."""
+def fit_metric(
+    sample: Sample, previous: Affine, work: Array, budget: Any = jnp.inf, *, has_gradient: bool
+) -> Affine:
+    """``work`` is the cost of the model's gradient, in that of one direction of the metric.
+
+    A large metric stays diagonal if finding its directions would cost more than ``budget``.
+    """
     dimension, dtype = sample.x.shape[1], previous.scale.dtype
     centred = sample.centred()
     scale = widths(*centred.spreads(), previous.scale, noise=1e-6 * jnp.abs(sample.gradient[0]))
     centre = sample.x[0] - centred.x[0]
-    if dimension == 1:
-        return affine(centre, scale, jnp.zeros((0, 1)), jnp.ones(0), 0, dtype)
 
+    def diagonal() -> Affine:
+        return affine(centre, scale, jnp.zeros((0, dimension)), jnp.ones(0), 0, dtype)
+
+    def rotated() -> Affine:
+        scaled = Sample(centred.x / scale, centred.gradient * scale, sample.size)
+        return affine(centre, scale, *_stretches(scaled, work, has_gradient), dtype)
+
+    if dimension <= DENSE_UP_TO:
+        return diagonal() if dimension == 1 else rotated()
+    return jax.lax.cond(budget < _searched(sample) ** 2, diagonal, rotated)
+
+
+def _stretches(sample: Sample, work: Array, has_gradient: bool) -> tuple[Array, Array, Any]:
+    """Directions as rows, the width along each, and how many are kept."""
     # Too few points overfit: then find directions on some, and measure them on the others.
-    scaled = Sample(centred.x / scale, centred.gradient * scale, sample.size)
+    dimension = sample.x.shape[1]
     is_plenty = sample.size >= _PLENTY * dimension
     cut = 2 * sample.size // 3
-    basis = _directions(scaled.centred(0, jnp.where(is_plenty, sample.size, cut)), has_gradient)
+    basis = _directions(sample.centred(0, jnp.where(is_plenty, sample.size, cut)), has_gradient)
     basis = jnp.where(jnp.isfinite(basis).all(), basis, 0)
-    test = scaled.along(basis).centred(jnp.where(is_plenty, 0, cut))
+    test = sample.along(basis).centred(jnp.where(is_plenty, 0, cut))
     spreads = test.spreads()
     stretch = jnp.clip(widths(*spreads), 1 / _MAX_STRETCH, _MAX_STRETCH)
     correlation = jnp.sum(test.x * test.gradient, axis=0) / (test.size * spreads[0] * spreads[1])
@@ -77,13 +95,12 @@ def fit_metric(sample: Sample, previous: Affine, work: Array, *, has_gradient: b
     is_worthwhile = is_plenty | ((size > jnp.log(_WORTHWHILE_STRETCH)) & (sample.size >= 12))
     stretch = jnp.where(is_worthwhile, stretch, 1)
     if dimension <= DENSE_UP_TO:
-        return affine(centre, scale, basis, stretch, dimension, dtype)
+        return basis, stretch, dimension
 
     order = jnp.argsort(jnp.where(is_worthwhile, -size, jnp.inf))[: max_rank(dimension)]
     rank = best_rank(stretch[order], dimension, work)
     is_kept = jnp.arange(len(order)) < rank
-    basis, stretch = basis[order] * is_kept[:, None], jnp.where(is_kept, stretch[order], 1)
-    return affine(centre, scale, basis, stretch, rank, dtype)
+    return basis[order] * is_kept[:, None], jnp.where(is_kept, stretch[order], 1), rank
 
 
 def best_rank(stretch: Array, dimension: int, work: Array) -> Array:
@@ -115,13 +132,19 @@ def widest_sd(sample: Sample) -> Array:
     return jnp.sqrt(1 + jnp.max(excess, initial=0, where=~jnp.isnan(excess)))
 
 
-def _directions(sample: Sample, has_gradient: bool) -> Array:
-    """The eigenvectors of the best metric as rows, within the points' span if that is smaller."""
+def _searched(sample: Sample) -> int:
+    """The dimension of the space in which directions are looked for."""
     rows, dimension = sample.x.shape
     spanning = min(2 * rows // 3, _MAX_POINTS_IN_SPAN, max(16, _MAX_VALUES_IN_SPAN // dimension))
+    return dimension if dimension <= DENSE_UP_TO else min(dimension, 2 * spanning)
+
+
+def _directions(sample: Sample, has_gradient: bool) -> Array:
+    """The eigenvectors of the best metric as rows, within the points' span if that is smaller."""
     solve = _solve_riccati if has_gradient else lambda s: jnp.linalg.eigh(s.x.T @ s.x)[1].T
-    if dimension <= max(2 * spanning, DENSE_UP_TO):
+    if _searched(sample) == sample.x.shape[1]:
         return solve(sample)
+    spanning = _searched(sample) // 2
     chosen = jnp.arange(spanning) * sample.size // spanning
     both = jnp.concatenate([sample.x[chosen], sample.gradient[chosen]])
     # Through the small Gram matrix: a QR factorisation of the points takes ten times as long.

@@ -28,6 +28,7 @@ class Request(NamedTuple):
     refit: Numbers
     recentre: Numbers
     work: Numbers  # See `fit_metric`.
+    greedy: Numbers
 
 
 def adapt(
@@ -74,8 +75,9 @@ def adapt(
     def mean(x: Numbers) -> Array:
         return jnp.mean(x, where=is_used & ~jnp.isnan(x))
 
+    steps = jnp.sum(info.n_steps, where=is_drawn, dtype=float)
     summary = Summary(
-        gradients=jnp.sum(info.n_steps, where=is_drawn, dtype=float) * has_gradient,
+        gradients=steps * has_gradient,
         step_factor=jnp.exp(pooled),
         acceptance=mean(info.step_acceptance),
         unstable=mean(info.unstable),
@@ -87,8 +89,10 @@ def adapt(
 
     def learn() -> tuple[Coordinates, Point, Array]:
         sample = _latest(window, is_used, request.draws)
+        # A metric that only serves the way to the posterior must not cost more than its stage.
+        budget = jnp.where(request.greedy > 0, steps * request.work, jnp.inf)
         *learnt, cost, fitted = _refit(
-            model, coordinates, chains.point, sample, request, has_gradient, lanes
+            model, coordinates, chains.point, sample, request, budget, has_gradient, lanes
         )
         found = summary._replace(gradients=summary.gradients + cost, **fitted)
         return *learnt, _stacked(found)  # type: ignore[return-value]
@@ -127,6 +131,7 @@ def _refit(
     chains: Point,
     sample: Sample,
     request: Request,
+    budget: Array,
     has_gradient: bool,
     lanes: int,
 ) -> tuple[Any, ...]:
@@ -153,7 +158,7 @@ def _refit(
             )
     v, gradient = points.position.astype(float), points.gradient.astype(float)
     drawn = Sample(v[walkers:], gradient[walkers:], sample.size)
-    new = fisher.fit_metric(drawn, old, request.work, has_gradient=has_gradient)
+    new = fisher.fit_metric(drawn, old, request.work, budget, has_gradient=has_gradient)
     z, gradient = new.inverse(model, v), new.whiten_gradient(gradient)
     after = Sample(z[walkers:], gradient[walkers:], sample.size).centred()
     before = fisher.widths(*sample.centred().spreads())
