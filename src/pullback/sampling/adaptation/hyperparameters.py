@@ -123,4 +123,5 @@ def chosen(
             found = error(without := is_suspect & (elements != element))
             if found < least / 2 or (found < 2 * least and is_gaussian(element, without)):
                 is_suspect, least = without, found
-    return is_suspect
+    # Many suspects are latent values that are far from Gaussian, and leave nothing to standardise.
+    return is_suspect if is_suspect.sum() <= max(2, np.sum(~is_held) / 3) else ~is_held
