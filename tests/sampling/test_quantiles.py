@@ -118,6 +118,23 @@ def test_correlated_coefficients_are_tilted_by_their_marginal_likelihoods():
     assert_moments(draws, mean, np.sqrt(weights @ (variances + (means - mean) ** 2)))
 
 
+@pytest.mark.filterwarnings("ignore::pullback.SamplingWarning")  # Every run is judged.
+@pytest.mark.parametrize("method", ["hmc", "metropolis"])
+def test_chains_jump_the_valley_that_a_heavy_tailed_likelihood_leaves(method):
+    model = pb.Model(
+        {"x": pb.Mixture([0.5, 0.5], pb.Normal(0, [0.01, 5]))},
+        lambda x: pb.StudentT(2, x, 0.2).log_prob(3.0),
+    )
+    z = np.linspace(-8, 8, 200_001)
+    x = np.outer([0.01, 5], z)
+    weights = stats.norm.pdf(z) * stats.t(2, x, 0.2).pdf(3)
+    exact = weights[abs(x) < 0.04].sum() / weights.sum()
+    in_spike = np.array([abs(fit.draws["x"]) < 0.04 for fit in fits(model, 20, method=method)])
+    shares = in_spike.mean(axis=(1, 2))
+    assert abs(shares.mean() - exact) < 3.5 * stats.sem(shares)
+    assert shares.min() > exact / 4  # Trajectories alone miss it in a third of runs.
+
+
 def test_a_spike_may_be_narrower_than_one_float():
     case = [0.5, 0.5], [0.75, 0], [1e-12, 1], 1, 0.5
     (fit,) = fits(normal_mixture(*case), 1, dtype=np.float32)

@@ -16,6 +16,7 @@ from pullback.base.hoisting import hoist_constants
 from pullback.base.jaxprs import LOOPS, equations, rows_per_call
 from pullback.model import Model
 from pullback.sampling import kernels
+from pullback.sampling.jumps import with_jumps
 from pullback.sampling.kernels import Info, Params, Point
 from pullback.sampling.stages import Controls
 from pullback.sampling.state import SCOUT_WINDOW, Chains, Moments, Tally, Trace, info_in
@@ -63,7 +64,8 @@ def advance(
     """
     coordinates, controls, span = shared[0], Controls(*shared[1]), Span(*shared[2])
     widest = jax.lax.pmax(span, batch_axis) if batch_axis else span
-    method, example = kernels.kernel(kernel), chains.point.position[0, 0]
+    method = with_jumps(kernels.kernel(kernel), model, coordinates)
+    example = chains.point.position[0, 0]
     dtype, rows = example.dtype, np.uint32(chains.trace.position.shape[1])
     values = example.size * (1 if sequential else len(chains.key))
     ahead = np.uint32(np.clip(_MAX_VALUES_AHEAD // values, 1, _MAX_DRAWN_AHEAD))
@@ -71,7 +73,7 @@ def advance(
     centre = coordinates.metric.centre / coordinates.metric.scale
     is_summed = np.isin(Info._fields, _SUMMED_OVER_A_DRAW)
 
-    def transition(noise: Array, i: Array, point: Point, log_factor: Array) -> tuple[Any, ...]:
+    def transition(noise: Any, i: Array, point: Point, log_factor: Array) -> tuple[Any, ...]:
         phase = ((span.first + i) * _GOLDEN).astype(dtype) / 2.0**32
         params = Params(
             step_size=controls.step_size,
@@ -103,7 +105,7 @@ def advance(
 
             def step(i: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
                 own, trace, moments = carry
-                point, log_factor, info = transition(noise[i - start], i, *own)
+                point, log_factor, info = transition(_read(noise, i - start), i, *own)
                 row = scout * SCOUT_WINDOW + jax.lax.rem(jax.lax.div(i, span.thin), rows)
                 is_added = is_summed & (jax.lax.rem(i, span.thin) > 0)
                 so_far = jnp.where(is_added, _read(trace.scalars, chain, row)[2:], 0)

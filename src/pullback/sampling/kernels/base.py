@@ -1,7 +1,7 @@
 """What a kernel is given, and what it returns."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -53,9 +53,9 @@ class Kernel(NamedTuple):
     The last three are functions of the dimension.
     """
 
-    step: Callable[[Array, Point, LogDensity, Params], tuple[Point, Info]]
+    step: Callable[[Any, Point, LogDensity, Params], tuple[Point, Info]]
     # The first argument of `step`, from a key and a position. Many are drawn at once.
-    noise: Callable[[Array, Array], Array] = lambda key, position: key
+    noise: Callable[[Array, Array], Any] = lambda key, position: key
     needs_gradient: bool = True
     has_length: bool = False  # Whether it reads `Params.length`.
     refines: bool = False  # Whether it takes smaller steps by itself where it needs them.

@@ -1,0 +1,69 @@
+"""A Metropolis move of one element between the components of its mixture prior.
+
+The CDF gives each component room, but a likelihood with heavy tails can still leave a deep valley
+between a spike and the place where the data put the slab. No trajectory crosses that, and warm-up
+would then tilt the CDF by the one mode that it had seen.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pullback.base.arrays import tree_where
+from pullback.model import Model
+from pullback.sampling.kernels.base import Info, Kernel, LogDensity, Params, Point
+from pullback.sampling.transports import Coordinates
+from pullback.sampling.transports.centring import mixtures
+from pullback.sampling.transports.conditional import priors_given
+from pullback.sampling.transports.quantiles import Quantiles
+
+
+def with_jumps(kernel: Kernel, model: Model, coordinates: Coordinates) -> Kernel:
+    """The kernel, followed by a jump if the model has a mixture."""
+    if not (names := mixtures(model)):
+        return kernel
+
+    def noise(key: Array, position: Array) -> tuple[Array, Array]:
+        own, extra = jax.random.split(key)
+        return kernel.noise(own, position), jax.random.normal(extra, (4,), position.dtype)
+
+    def step(
+        noise: tuple[Array, Array], point: Point, log_density: LogDensity, params: Params
+    ) -> tuple[Point, Info]:
+        point, info = kernel.step(noise[0], point, log_density, params)
+        offset, (element, component, chance) = noise[1][0], jax.scipy.special.ndtr(noise[1][1:])
+        z, log_odds = _propose(
+            model, coordinates, names, point.position, element, component, offset
+        )
+        if kernel.needs_gradient:
+            new = Point(z, *jax.value_and_grad(log_density)(z))
+        else:
+            new = Point(z, log_density(z), point.gradient)
+        is_accepted = jnp.log(chance) < new.log_density - point.log_density + log_odds
+        is_accepted &= jnp.isfinite(new.gradient).all()
+        return tree_where(is_accepted, new, point), info._replace(n_steps=info.n_steps + 1)
+
+    return kernel._replace(step=step, noise=noise)
+
+
+def _propose(
+    model: Model,
+    coordinates: Coordinates,
+    names: tuple[str, ...],
+    z: Array,
+    element: Array,
+    component: Array,
+    offset: Array,
+) -> tuple[Array, Array]:
+    """The new ``z``, and the log odds of proposing the way back. The rest of ``v`` stays."""
+    metric, centring = coordinates.metric, coordinates.partial_centring
+    v = metric.forward(model, z)[0]
+    priors = priors_given(model, centring.locate(model, v).prior.values)
+    parts, places, found = model.split(v), model.split(jnp.arange(len(v))), []
+    for name in names:
+        own = Quantiles(priors[name], *(model.split(row)[name] for row in centring))
+        found.append((places[name], *own.jump(parts[name], component, offset)))
+    every = [jnp.concatenate(each, axis=None) for each in zip(*found, strict=True)]
+    place, new, log_odds = (x[(element * len(x)).astype(int)] for x in every)
+    # As a change, which does not round the other elements.
+    return z + metric.inverse(model, metric.centre.at[place].add(new - v[place])), log_odds
