@@ -162,7 +162,9 @@ def test_a_weight_and_a_location_may_be_parameters():
         mean = np.sum(grid * x)
         assert_moments(draws[name], mean, np.sum(grid * (x - mean) ** 2) ** 0.5)
     mass = np.tensordot(grid, spike / either)
-    assert_moments(abs(draws["x"] - draws["m"][..., None]) < 1e-6, mass, (mass * (1 - mass)) ** 0.5)
+    # A share's sd follows from its mean, and has no standard error near a half.
+    found = scoring.moments(1.0 * (abs(draws["x"] - draws["m"][..., None]) < 1e-6))
+    assert (abs(found.mean - mass) < scoring.MOST_STANDARD_ERRORS * found.mean_error).all()
 
 
 def with_weights(*parts):

@@ -8,6 +8,11 @@ from pullback.sampling.kernels import MAX_STEPS
 
 QUARTER_TURN = math.pi / 2  # Takes a unit Gaussian to an independent point.
 
+# What the host does before a stage: to the chains, by `starts.py` and `regions.py`, or to their
+# transport, by `conditioning.py`.
+ChainPrelude = Literal["", "restart", "commit", "regroup"]
+TransportPrelude = Literal["probe", "condition", "anchor", "release"]
+
 
 class Controls(NamedTuple):
     """The tuning that all chains share in a stage. Most become the kernel's `Params`."""
@@ -34,10 +39,7 @@ class Stage(NamedTuple):
     scouts: int = 1  # That move, for each chain.
     refit: bool = False  # Learn the metric.
     recentre: bool = False  # Learn the partial centring first.
-    # What the host does to the chains first: see `starts.py`, `regions.py` and `conditioning.py`.
-    prelude: Literal[
-        "", "restart", "commit", "regroup", "probe", "condition", "anchor", "release"
-    ] = ""
+    prelude: ChainPrelude | TransportPrelude = ""
     max_work: float = 0.0  # That a transport may add to the density, if it is to pay.
 
 

@@ -1,7 +1,7 @@
 """Carrying out warm-up: the policy's stages on the device, and what the host does between them."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import jax
 import numpy as np
@@ -16,7 +16,7 @@ from pullback.sampling.driver import Driver
 from pullback.sampling.kernels import Point
 from pullback.sampling.monitor import restoring_interrupts
 from pullback.sampling.settings import STARTS
-from pullback.sampling.stages import Controls, Stage, Summary
+from pullback.sampling.stages import Controls, Stage, Summary, TransportPrelude
 from pullback.sampling.starts import Start, starts_are_given
 from pullback.sampling.state import SCOUT_WINDOW, Chains, RunState, Trace
 from pullback.sampling.target import Target
@@ -183,12 +183,7 @@ def run_warmup(
         stages, firsts = [each.stage or idle for each in warmups], [w.transitions for w in warmups]
         summaries = [Summary(*[0.0] * len(Summary._fields))] * len(stages)
         with np.errstate(all="ignore"):
-            if stages[0].prelude in (
-                "probe",
-                "condition",
-                "anchor",
-                "release",
-            ):  # A batch has none.
+            if stages[0].prelude in get_args(TransportPrelude):  # A batch has none.
                 state, found = warmups[0].change_coordinates(driver, state)
                 summaries = [summaries[0]._replace(found=found)]
             elif not begin and any(stage.prelude for stage in stages):

@@ -16,7 +16,14 @@ from typing import Any, NamedTuple
 
 from pullback.sampling import kernels
 from pullback.sampling.kernels import MAX_STEPS
-from pullback.sampling.stages import QUARTER_TURN, Controls, Stage, Summary
+from pullback.sampling.stages import (
+    QUARTER_TURN,
+    ChainPrelude,
+    Controls,
+    Stage,
+    Summary,
+    TransportPrelude,
+)
 from pullback.sampling.state import SCOUT_WINDOW, WINDOW
 
 type Stages[Result] = Generator[Stage, Summary, Result]
@@ -186,7 +193,7 @@ class _Policy:
             turns = 1 + (_MAX_QUARTER_TURNS - 1) * _WORK_OF_A_DRAW / work
             self.tuning = self.tuning._replace(length=max(self.tuning.length, turns * QUARTER_TURN))
 
-    def between(self, prelude: Any, max_work: float = 0.0) -> Stage:
+    def between(self, prelude: ChainPrelude | TransportPrelude, max_work: float = 0.0) -> Stage:
         """A stage in which the host acts, and the chains stay."""
         return Stage(self.options.kernel, self.tuning, 0, prelude=prelude, max_work=max_work)
 
