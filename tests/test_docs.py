@@ -1,5 +1,8 @@
 """The README's example. The other pages, and the notebooks, are run by tests/manual."""
 
+import inspect
+
+import pullback as pb
 from tests.pages import ROOT, examples
 
 EXAMPLE = examples((ROOT / "README.md").read_text())[0]
@@ -16,3 +19,11 @@ def test_the_readme_shows_the_right_answer():
     table = {name: dict(zip(columns, map(float, row), strict=True)) for name, *row in rows}
     for name, mean in MEANS.items():
         assert abs(table[name]["mean"] - mean) < 4 * table[name]["mcse_mean"]
+
+
+def test_every_public_signature_can_be_inspected():
+    owners = [pb, pb.plots, pb.borrowing]
+    public = [getattr(owner, name) for owner in owners for name in owner.__all__]
+    methods = [x for each in public if inspect.isclass(each) for x in vars(each).values()]
+    functions = list(filter(inspect.isfunction, public + methods))
+    assert len([inspect.signature(function) for function in functions]) > 100

@@ -3,7 +3,6 @@
 import functools
 import importlib
 import inspect
-from annotationlib import Format
 
 from sphinx.util.inspect import stringify_signature
 
@@ -52,8 +51,7 @@ def _arguments(cls):
     """Sphinx would show those of ``__new__``, which for a distribution takes anything."""
     if not inspect.isfunction(cls.__init__) or inspect.isabstract(cls):
         return "()"
-    signature = inspect.signature(cls.__init__, annotation_format=Format.FORWARDREF)
-    _, *parameters = signature.parameters.values()
+    _, *parameters = inspect.signature(cls.__init__).parameters.values()
     shown = inspect.Signature([each for each in parameters if not each.name.startswith("_")])
     return stringify_signature(shown, show_annotation=False)
 

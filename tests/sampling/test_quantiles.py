@@ -119,20 +119,30 @@ def test_correlated_coefficients_are_tilted_by_their_marginal_likelihoods():
 
 
 @pytest.mark.filterwarnings("ignore::pullback.SamplingWarning")  # Every run is judged.
-@pytest.mark.parametrize("method", ["hmc", "metropolis"])
-def test_chains_jump_the_valley_that_a_heavy_tailed_likelihood_leaves(method):
+@pytest.mark.parametrize(
+    ("loc", "sd", "options"),
+    [(0, 0.01, {}), (0, 0.01, {"method": "metropolis"}), (0.75, 1e-12, {"dtype": np.float32})],
+    ids=["hmc", "metropolis", "narrower than a float"],
+)
+def test_chains_jump_the_valley_that_a_heavy_tailed_likelihood_leaves(loc, sd, options):
     model = pb.Model(
-        {"x": pb.Mixture([0.5, 0.5], pb.Normal(0, [0.01, 5]))},
+        {"x": pb.Mixture([0.5, 0.5], pb.Normal([loc, 0], [sd, 5]))},
         lambda x: pb.StudentT(2, x, 0.2).log_prob(3.0),
     )
     z = np.linspace(-8, 8, 200_001)
-    x = np.outer([0.01, 5], z)
+    x = np.stack([loc + sd * z, 5 * z])
     weights = stats.norm.pdf(z) * stats.t(2, x, 0.2).pdf(3)
-    exact = weights[abs(x) < 0.04].sum() / weights.sum()
-    in_spike = np.array([abs(fit.draws["x"]) < 0.04 for fit in fits(model, 20, method=method)])
-    shares = in_spike.mean(axis=(1, 2))
+    exact = weights[abs(x - loc) < 0.04].sum() / weights.sum()
+    runs = fits(model, 20, draws=2000, **options)
+    shares = np.array([np.mean(abs(fit.draws["x"] - loc) < 0.04) for fit in runs])
     assert abs(shares.mean() - exact) < 3.5 * stats.sem(shares)
     assert shares.min() > exact / 4  # Trajectories alone miss it in a third of runs.
+
+
+def test_a_jump_adds_a_step_and_no_depth():
+    (fit,) = fits(traps.spike().model, 1, method="nuts")
+    full = fit.stats["n_steps"] == 1 + 3
+    assert set(fit.stats["tree_depth"][full]) == {2}
 
 
 def test_a_spike_may_be_narrower_than_one_float():

@@ -1,5 +1,7 @@
 """What every distribution offers."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import inspect

@@ -1,5 +1,7 @@
 """Integrals of a univariate density: the mass of a window, and moments with no closed form."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax

@@ -1,5 +1,7 @@
 """Continuous distributions on an interval."""
 
+from __future__ import annotations
+
 import functools
 import math
 from abc import abstractmethod

@@ -1,5 +1,7 @@
 """What the pictures share."""
 
+from __future__ import annotations
+
 import math
 from typing import TYPE_CHECKING, Any
 

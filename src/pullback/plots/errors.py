@@ -1,5 +1,7 @@
 """The error that a check measures, along a line through the unconstrained space."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any

@@ -1,5 +1,7 @@
 """The ranks behind a calibration."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 

@@ -1,5 +1,7 @@
 """One density on its natural and its unconstrained scale, whose modes differ."""
 
+from __future__ import annotations
+
 import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple
 

@@ -1,5 +1,7 @@
 """A truncated density over its parent's."""
 
+from __future__ import annotations
+
 import math
 from typing import TYPE_CHECKING
 

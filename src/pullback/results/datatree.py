@@ -1,5 +1,7 @@
 """A fit in ArviZ's layout: an xarray tree with one group for each kind of array."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 

@@ -1,5 +1,7 @@
 """The result of sampling."""
 
+from __future__ import annotations
+
 import functools
 import os
 from collections.abc import Mapping, Sequence

@@ -1,5 +1,7 @@
 """The table of posterior summaries."""
 
+from __future__ import annotations
+
 import functools
 import html
 import math

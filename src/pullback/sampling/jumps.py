@@ -35,6 +35,8 @@ def with_jumps(kernel: Kernel, model: Model, coordinates: Coordinates) -> Kernel
         z, log_odds = _propose(
             model, coordinates, names, point.position, element, component, offset
         )
+        # Before any tilt is learnt a slab reaches far out, where a solver can take hours.
+        z = jnp.where(params.greedy, point.position, z)
         if kernel.needs_gradient:
             new = Point(z, *jax.value_and_grad(log_density)(z))
         else:
@@ -62,8 +64,23 @@ def _propose(
     parts, places, found = model.split(v), model.split(jnp.arange(len(v))), []
     for name in names:
         own = Quantiles(priors[name], *(model.split(row)[name] for row in centring))
-        found.append((places[name], *own.jump(parts[name], component, offset)))
+        found.append((places[name], *_between(*own.rooms(), parts[name], component, offset)))
     every = [jnp.concatenate(each, axis=None) for each in zip(*found, strict=True)]
     place, new, log_odds = (x[(element * len(x)).astype(int)] for x in every)
     # As a change, which does not round the other elements.
     return z + metric.inverse(model, metric.centre.at[place].add(new - v[place])), log_odds
+
+
+def _between(
+    centres: Array, widths: Array, v: Array, component: Array, offset: Array
+) -> tuple[Array, Array]:
+    """A draw from a mixture of normals, and its log density at ``v`` less that at the draw.
+
+    It is made in ``v``, since ``u`` may round a whole spike to one value.
+    """
+
+    def log_density(v: Array) -> Array:
+        return jax.nn.logsumexp(jax.scipy.stats.norm.logpdf(v, centres, widths), axis=0)
+
+    new = (centres + widths * offset)[(component * len(centres)).astype(int)]
+    return new, log_density(v) - log_density(new)

@@ -65,7 +65,7 @@ class Quantiles:
         self.is_centred, self.is_valid = jnp.isinf(curvature), jnp.all(prior._is_valid())
         base = _untransformed(prior)
         base, modes, widths = as_floats(base, *component_modes(base))
-        self.own, self.modes, self.widths = _Prior(base), modes, widths
+        self.own, self.modes = _Prior(base), modes
         if isinstance(base, UnivariateMixture) and base._shared_bijector() is not None:
             tilt = (jnp.where(self.is_centred, 0, x) for x in (curvature, slope))
             tilted = _Tilted.of(base, modes, widths, *tilt)
@@ -75,38 +75,9 @@ class Quantiles:
 
     def locate(self, v: Array) -> tuple[Array, Array, Array]:
         """``u``, the log prior of ``v``, and the log-det of ``u`` in ``v``."""
-        u = self._declared(v)
-        log_prior, log_det = self._logs(u, v)
-        return u, jnp.sum(log_prior) + jnp.where(self.is_valid, 0, jnp.nan), jnp.sum(log_det)
-
-    def jump(self, v: Array, choice: Array, offset: Array) -> tuple[Array, Array]:
-        """Another ``v`` for each element, and the log odds of proposing the old one instead.
-
-        Its ``u`` is normal about a component, as that was declared or as it is tilted. ``choice``
-        is uniform and ``offset`` is normal.
-        """
-        modes = jnp.concatenate([self.modes, self.curve.modes])
-        widths = jnp.concatenate([self.widths, self.curve.widths])
-
-        def log_proposal(u: Array, v: Array) -> Array:
-            logs = -(((u - modes) / widths) ** 2) / 2 - jnp.log(widths)
-            return jax.nn.logsumexp(logs, axis=0) + self._logs(u, v)[1]
-
-        u = (modes + widths * offset)[(choice * len(modes)).astype(int)]
-        new = self.standardised(u)
-        return new, log_proposal(self._declared(v), v) - log_proposal(u, new)
-
-    def standardised(self, u: Array) -> Array:
-        return jnp.where(self.is_centred, u, _score_of_log_odds(self.curve.height(u)))
-
-    def _declared(self, v: Array) -> Array:
-        height = _log_odds_of_score(jnp.where(self.is_centred, 0, v))[0]
-        return jnp.where(self.is_centred, v, _root(self.curve, height))
-
-    def _logs(self, u: Array, v: Array) -> tuple[Array, Array]:
-        """For each element, the log prior of ``v`` and the log-det."""
-        curve = self.curve
-        height, log_speed = _log_odds_of_score(jnp.where(self.is_centred, 0, v))
+        curve, score = self.curve, jnp.where(self.is_centred, 0, v)
+        height, log_speed = _log_odds_of_score(score)
+        u = jnp.where(self.is_centred, v, _root(curve, height))
         # The guide's log odds are read from v, which u has lost inside a narrow component.
         log_spread = _log_logistic(height - curve.ramp(u))
         log_density = curve.guide.log_density(u)
@@ -115,7 +86,28 @@ class Quantiles:
         log_prior = log_speed + log_spread + log_sigmoid(log_density - log_spread - log_ramp)
         own = self.own.log_density(u)
         log_prior = jnp.where(self.is_centred, own, log_prior + (own - log_density))
-        return log_prior, jnp.where(self.is_centred, 0, log_det)
+        return (
+            u,
+            jnp.sum(log_prior) + jnp.where(self.is_valid, 0, jnp.nan),
+            jnp.sum(jnp.where(self.is_centred, 0, log_det)),
+        )
+
+    def standardised(self, u: Array) -> Array:
+        return jnp.where(self.is_centred, u, _score_of_log_odds(self.curve.height(u)))
+
+    def rooms(self) -> tuple[Array, Array]:
+        """The centre and half-width in ``v`` of each component, on the first axis.
+
+        Each is listed twice: where it was declared, and where the tilt has moved it.
+        """
+        modes = jnp.concatenate([self.modes, self.curve.modes])
+        widths = jnp.concatenate(2 * [self.curve.widths])
+        widths = jnp.maximum(widths, jnp.abs(jnp.spacing(modes)))  # A spike may lie in one float.
+        low, high = jax.vmap(jax.vmap(self.standardised))(
+            jnp.stack([modes - widths, modes + widths])
+        )
+        is_found = (low < high) & jnp.isfinite(high - low)
+        return jnp.where(is_found, (high + low) / 2, 0), jnp.where(is_found, (high - low) / 2, 1)
 
 
 def _log_odds_of_score(v: Array) -> tuple[Array, Array]:
