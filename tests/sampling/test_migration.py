@@ -53,8 +53,8 @@ def test_a_fit_extends(name, tmp_path):
     assert fit.tuning == stored.tuning
     assert fit.stats["lp"].dtype == options.get("dtype", float)
     # The kernel works as hard, and is accepted as often, as it was.
-    for stat, jumps in ("n_steps", name == "mixture"), ("acceptance_rate", 0):
-        assert 0.7 < np.median(fit.stats[stat].mean(1) / (stored.stats[stat].mean(1) + jumps)) < 1.4
+    for stat in "n_steps", "acceptance_rate":
+        assert 0.7 < np.median(fit.stats[stat].mean(1) / stored.stats[stat].mean(1)) < 1.4
 
     with pytest.warns(pb.SamplingWarning):
         pb.extend(model, stored, draws=1).save(tmp_path / "fit")

@@ -162,3 +162,10 @@ def test_whatever_it_sees_warm_up_ends_within_its_budget_in_an_exact_kernel(seen
     assert not (controls.greedy or controls.gain)
     assert 0 < controls.step_size < math.inf
     assert 0 < controls.length < math.inf
+
+
+@pytest.mark.parametrize(("mixtures", "jumps"), [(0, 0), (2, 2), (1000, 3)])
+def test_each_mixture_jumps_as_far_as_that_costs_less_than_the_trajectory(mixtures, jumps):
+    stages, outcome = play(options=HMC._replace(mixtures=mixtures))
+    assert outcome.stage.controls.jumps == jumps
+    assert {stage.controls.jumps for stage in stages if stage.controls.greedy} == {0}

@@ -224,4 +224,4 @@ def _expected_steps(stage: Stage) -> float:
     steps = (
         1 + controls.length / controls.step_size if kernels.kernel(stage.kernel).has_length else 1
     )
-    return min(steps, controls.max_steps) * stage.scouts * (stage.draws > 0)
+    return (min(steps, controls.max_steps) + controls.jumps) * stage.scouts * (stage.draws > 0)

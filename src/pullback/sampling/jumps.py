@@ -18,32 +18,34 @@ from pullback.sampling.transports.conditional import priors_given
 from pullback.sampling.transports.quantiles import Quantiles
 
 
-def with_jumps(kernel: Kernel, model: Model, coordinates: Coordinates) -> Kernel:
-    """The kernel, followed by a jump if the model has a mixture."""
+def with_jumps(kernel: Kernel, count: Array, model: Model, coordinates: Coordinates) -> Kernel:
+    """The kernel, followed by some jumps if the model has a mixture."""
     if not (names := mixtures(model)):
         return kernel
 
     def noise(key: Array, position: Array) -> tuple[Array, Array]:
         own, extra = jax.random.split(key)
-        return kernel.noise(own, position), jax.random.normal(extra, (4,), position.dtype)
+        return kernel.noise(own, position), extra
 
     def step(
         noise: tuple[Array, Array], point: Point, log_density: LogDensity, params: Params
     ) -> tuple[Point, Info]:
+        def jump(i: Array, point: Point) -> Point:
+            normal = jax.random.normal(jax.random.fold_in(noise[1], i), (4,), point.position.dtype)
+            offset, (element, component, chance) = normal[0], jax.scipy.special.ndtr(normal[1:])
+            z, odds = _propose(
+                model, coordinates, names, point.position, element, component, offset
+            )
+            if kernel.needs_gradient:
+                new = Point(z, *jax.value_and_grad(log_density)(z))
+            else:
+                new = Point(z, log_density(z), point.gradient)
+            is_accepted = jnp.log(chance) < new.log_density - point.log_density + odds
+            return tree_where(is_accepted & jnp.isfinite(new.gradient).all(), new, point)
+
         point, info = kernel.step(noise[0], point, log_density, params)
-        offset, (element, component, chance) = noise[1][0], jax.scipy.special.ndtr(noise[1][1:])
-        z, log_odds = _propose(
-            model, coordinates, names, point.position, element, component, offset
-        )
-        # Before any tilt is learnt a slab reaches far out, where a solver can take hours.
-        z = jnp.where(params.greedy, point.position, z)
-        if kernel.needs_gradient:
-            new = Point(z, *jax.value_and_grad(log_density)(z))
-        else:
-            new = Point(z, log_density(z), point.gradient)
-        is_accepted = jnp.log(chance) < new.log_density - point.log_density + log_odds
-        is_accepted &= jnp.isfinite(new.gradient).all()
-        return tree_where(is_accepted, new, point), info._replace(n_steps=info.n_steps + 1)
+        point = jax.lax.fori_loop(jnp.int32(0), count.astype(jnp.int32), jump, point)
+        return point, info._replace(n_steps=info.n_steps + count)
 
     return kernel._replace(step=step, noise=noise)
 

@@ -27,6 +27,7 @@ class Controls(NamedTuple):
     gain: Numbers = 0.0  # How fast each chain tunes its own step size.
     target_acceptance: Numbers = 0.0
     max_step_size: Numbers = math.inf
+    jumps: Numbers = 0  # Between the components of mixtures, after each transition.
 
 
 class Stage(NamedTuple):

@@ -64,7 +64,7 @@ def advance(
     """
     coordinates, controls, span = shared[0], Controls(*shared[1]), Span(*shared[2])
     widest = jax.lax.pmax(span, batch_axis) if batch_axis else span
-    method = with_jumps(kernels.kernel(kernel), model, coordinates)
+    method = with_jumps(kernels.kernel(kernel), controls.jumps, model, coordinates)
     example = chains.point.position[0, 0]
     dtype, rows = example.dtype, np.uint32(chains.trace.position.shape[1])
     values = example.size * (1 if sequential else len(chains.key))

@@ -63,6 +63,7 @@ class Options(NamedTuple):
     warmup: int | None = None  # If given, it is exact.
     earlier: Stage | None = None  # A tuning to try first.
     may_condition: bool = False
+    mixtures: int = 0  # Elements with such a prior.
 
 
 class Outcome(NamedTuple):
@@ -142,7 +143,8 @@ class _Policy:
         # Only HMC has a greedy form, and a long trajectory under a poor metric is wasted.
         kernel = "hmc" if self.kernel.needs_gradient else self.options.kernel
         greedy: dict[str, Any] = {"greedy": True, "max_refinements": 0, "splitting": False}
-        greedy |= {"jitter": 0.6, "gain": 1.5}
+        # Until a tilt is learnt, a jump may land far out in a slab, where a solver can take hours.
+        greedy |= {"jitter": 0.6, "gain": 1.5, "jumps": 0}
         return self.refit(size, kernel=kernel, scouts=scouts, recentre=recentre, **greedy)
 
     def learn(self) -> Stages[Summary | None]:
@@ -279,6 +281,9 @@ class _Policy:
         length, kernel = self.tuning.length, kernels.kernel(stage.kernel)
         changes.setdefault("jitter", min(0.2 + length / QUARTER_TURN - 1, 0.6))
         longest = length * (1 + changes["jitter"]) / 2 if kernel.has_length else math.inf
+        # A jump for each element, as far as that costs less than the trajectory.
+        steps = min(length / self.tuning.step_size, changes.get("max_steps", MAX_STEPS))
+        changes.setdefault("jumps", min(int(max(steps, 1)), self.options.mixtures))
         controls = self.tuning._replace(
             step_size=min(self.tuning.step_size, longest),
             max_step_size=longest,
