@@ -1,11 +1,14 @@
 """Posteriors that the conditional Gaussian transport must make fast and right, unasked."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import integrate, stats
 
 import pullback as pb
+from pullback.sampling.adaptation.latent import hessian_products
+from pullback.sampling.backend.programs import programs_for
 from tests import latent_targets, scoring, traps
 from tests.hard_targets import HardTarget
 from tests.sampling.assertions import assert_moments, assert_same_draws
@@ -109,6 +112,13 @@ def test_a_regression_with_a_noise_scale_seldom_pays_for_a_transport():
     )
     tunings = [fit.tuning for fit in fits(HardTarget(model, None), 100, draws=10)]
     assert sum(bool(x.latent) or "transport" in " ".join(x.events) for x in tunings) <= 3
+
+
+def test_many_skewed_elements_compile_no_search():
+    model = pb.Model({"x": pb.HalfNormal(1).expand(200)})
+    assert pb.sample(model, seed=1).tuning.trajectory_length > 4  # Slow enough for one.
+    with jax.enable_x64(True):
+        assert hessian_products not in [key[0] for key in programs_for(model).compiled]
 
 
 def test_a_density_with_one_derivative_is_sampled_without_the_transport():

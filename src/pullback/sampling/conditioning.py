@@ -21,6 +21,7 @@ from pullback.sampling.kernels import Point
 from pullback.sampling.settings import STARTS
 from pullback.sampling.starts import Start
 from pullback.sampling.target import Target
+from pullback.sampling.transitions import Evaluated
 from pullback.sampling.transports import Coordinates
 from pullback.sampling.transports.affine import diagonal
 from pullback.sampling.transports.centring import PartialCentring
@@ -48,6 +49,9 @@ class Evidence:
     def candidates(self, max_work: float) -> Iterator[tuple[ConditionalGaussian, float]]:
         """Transports, the most promising first, with the work that each adds to the density."""
         target, declared, is_suspect = self._target, self._declared, self._pulls > 0
+        # Asked first, since all that follows compiles.
+        if declared.is_fixed(is_suspect) and _is_standard(self._z, self._drawn.point.gradient):
+            return
         if not (declared.may_gain(is_suspect) and target.programs.once(_is_smooth, target.model)):
             return
         found = hyperparameters.chosen(declared, is_suspect, self._products, self._u, target.dtype)
@@ -85,8 +89,12 @@ class Evidence:
         )
 
     @functools.cached_property
+    def _drawn(self) -> Evaluated:
+        return self._target.evaluate(self._coordinates, self._z)
+
+    @property
     def _u(self) -> np.ndarray:
-        return self._target.evaluate(self._coordinates, self._z).u
+        return self._drawn.u
 
     def _products(self, u: np.ndarray, rows: np.ndarray) -> np.ndarray:
         target, lanes, found = self._target, lanes_for(self._target.model), []
@@ -113,14 +121,19 @@ def start_in(
     scale = np.where((scale > 0) & (scale < np.inf), scale, 1)
     if isinstance(centring, ConditionalGaussian):
         latent = centring.block.elements
-        centre[latent], scale[latent], z, g = 0, 1, v[:, latent], gradient[:, latent]
-        # A standard normal's gradient is -z, however far from it the chains still are.
-        if np.mean(np.sum((z + g) ** 2, axis=1) <= _MISFIT * np.sum(z**2 + g**2, axis=1)) < _MOST:
+        centre[latent], scale[latent] = 0, 1
+        if not _is_standard(v[:, latent], gradient[:, latent]):
             return None
     metric = diagonal(centre, scale, target.dtype)
     z, level = (v - metric.centre) / metric.scale, points.log_density + metric.log_det
     point = Point(*(x[:chains].astype(target.dtype) for x in (z, level, gradient * metric.scale)))
     return Start(Coordinates(metric, centring), point)
+
+
+def _is_standard(z: np.ndarray, gradient: np.ndarray) -> bool:
+    """Roughly. A standard normal's gradient is ``-z``, however far from it the chains still are."""
+    misfit, size = np.sum((z + gradient) ** 2, axis=1), np.sum(z**2 + gradient**2, axis=1)
+    return bool(np.mean(misfit <= _MISFIT * size) >= _MOST)
 
 
 def _is_smooth(model: Model) -> bool:

@@ -54,11 +54,16 @@ class Declarations(NamedTuple):
         may_be = (self.roles == "undeclared") | (is_whole & (self.roles != "held"))
         return bool(may_be[is_latent].all())
 
+    def is_fixed(self, is_hyperparameter: np.ndarray) -> bool:
+        """Whether the latent Gaussian would be the same everywhere, and so only a better metric."""
+        return not is_hyperparameter.any() and bool(
+            np.isin(self.roles, ("held", "undeclared")).all()
+        )
+
     def may_gain(self, is_hyperparameter: np.ndarray) -> bool:
-        """Not if the latent Gaussian is fixed, and so small that the metric does as much."""
-        roles = self.roles[(self.roles != "held") & ~is_hyperparameter]
-        is_fixed = not is_hyperparameter.any() and (roles == "undeclared").all()
-        return roles.size > (DENSE_UP_TO if is_fixed else 0)
+        """A small metric is dense already."""
+        size = np.sum((self.roles != "held") & ~is_hyperparameter)
+        return bool(size > (DENSE_UP_TO if self.is_fixed(is_hyperparameter) else 0))
 
 
 def hessian_products(model: Model, u: Array, rows: Array, count: Array, *, lanes: int) -> Array:
