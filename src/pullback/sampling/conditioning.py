@@ -49,15 +49,16 @@ class Evidence:
     def candidates(self, max_work: float) -> Iterator[tuple[ConditionalGaussian, float]]:
         """Transports, the most promising first, with the work that each adds to the density."""
         target, declared, is_suspect = self._target, self._declared, self._pulls > 0
+        u, drawn = self._drawn
         # Asked first, since all that follows compiles.
-        if declared.is_fixed(is_suspect) and _is_standard(self._z, self._drawn.point.gradient):
+        if declared.is_fixed(is_suspect) and _standard_share(self._z, drawn.gradient) > 1 / 2:
             return
         if not (declared.may_gain(is_suspect) and target.programs.once(_is_smooth, target.model)):
             return
-        found = hyperparameters.chosen(declared, is_suspect, self._products, self._u, target.dtype)
+        found = hyperparameters.chosen(declared, is_suspect, self._products, u, target.dtype)
         # Holding an element is always safe, but leaves its dependence on the others to the metric.
         cautious = found | ((declared.roles == "undeclared") & (declared.sizes == 1))
-        times = functools.partial(self._products, self._u[-1])
+        times = functools.partial(self._products, u[-1])
         for is_held in np.unique([found, cautious], axis=0):
             if block := find_block(declared, is_held, times, target.dtype, max_work):
                 block, work = target.programs.once(_with_work, target.model, block)
@@ -122,7 +123,7 @@ def start_in(
     if isinstance(centring, ConditionalGaussian):
         latent = centring.block.elements
         centre[latent], scale[latent] = 0, 1
-        if not _is_standard(v[:, latent], gradient[:, latent]):
+        if _standard_share(v[:, latent], gradient[:, latent]) < _MOST:
             return None
     metric = diagonal(centre, scale, target.dtype)
     z, level = (v - metric.centre) / metric.scale, points.log_density + metric.log_det
@@ -130,10 +131,13 @@ def start_in(
     return Start(Coordinates(metric, centring), point)
 
 
-def _is_standard(z: np.ndarray, gradient: np.ndarray) -> bool:
-    """Roughly. A standard normal's gradient is ``-z``, however far from it the chains still are."""
+def _standard_share(z: np.ndarray, gradient: np.ndarray) -> float:
+    """Of the points at which the gradient is roughly a standard normal's, ``-z``.
+
+    That holds however far from it the chains still are.
+    """
     misfit, size = np.sum((z + gradient) ** 2, axis=1), np.sum(z**2 + gradient**2, axis=1)
-    return bool(np.mean(misfit <= _MISFIT * size) >= _MOST)
+    return float(np.mean(misfit <= _MISFIT * size))
 
 
 def _is_smooth(model: Model) -> bool:

@@ -172,7 +172,7 @@ class Tridiagonal(_Whole):
 
     def forward(self, matrix: Array, b: Array, z: Array) -> tuple[Array, Array]:
         pivots, ratios, b = self._factor(matrix, b)
-        x = _recursion(jnp.roll(ratios, -1), b / pivots + z * jax.lax.rsqrt(pivots), reverse=True)
+        x = _recursion(jnp.roll(ratios, -1), (b + z * jnp.sqrt(pivots)) / pivots, reverse=True)
         return x, -jnp.log(pivots).sum() / 2
 
     def inverse(self, matrix: Array, b: Array, x: Array) -> Array:
