@@ -121,6 +121,14 @@ def test_many_skewed_elements_compile_no_search():
         assert hessian_products not in [key[0] for key in programs_for(model).compiled]
 
 
+def test_a_gap_in_a_long_series_is_not_hidden_by_the_rest():
+    is_seen = np.arange(2000) // 200 != 4
+    model = pb.Model(
+        {"x": pb.real(2000)}, lambda x: -jnp.sum(jnp.diff(x) ** 2) / 2 - 2 * jnp.sum(is_seen * x**2)
+    )
+    assert any(fit.tuning.latent for fit in fits(HardTarget(model, None), 3, draws=10))
+
+
 def test_a_density_with_one_derivative_is_sampled_without_the_transport():
     (fit,) = fits(HardTarget(latent_targets.without_hessian(BROWNIAN), None), 1, draws=100)
     assert fit.tuning.latent is None

@@ -136,6 +136,18 @@ def test_chains_jump_the_valley_that_a_heavy_tailed_likelihood_leaves(loc, sd, o
     assert shares.min() > exact / 4  # Trajectories alone miss it in a third of runs.
 
 
+@pytest.mark.filterwarnings("ignore::pullback.SamplingWarning")
+def test_each_data_set_counts_its_own_jumps():
+    model = pb.Model(
+        {"x": pb.Mixture([0.5, 0.5], pb.Normal(0, [0.01, 5])).expand(6)},
+        lambda x, data: pb.StudentT(2, x, data["noise"]).log_prob(3.0).sum(),
+        data={"noise": 1.0},
+    )
+    slow, quick = pb.sample_many(model, {"noise": [0.3, 100.0]}, seed=1, draws=50)
+    assert quick.stats["n_steps"].min() < 2 + 6 < slow.stats["n_steps"].mean()
+    assert quick.stats["tree_depth"].min() == 2  # Of the two steps that it takes at least.
+
+
 def test_a_jump_adds_a_step_and_no_depth():
     (fit,) = fits(traps.spike().model, 1, method="nuts")
     full = fit.stats["n_steps"] == 1 + 3

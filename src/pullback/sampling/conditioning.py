@@ -21,7 +21,6 @@ from pullback.sampling.kernels import Point
 from pullback.sampling.settings import STARTS
 from pullback.sampling.starts import Start
 from pullback.sampling.target import Target
-from pullback.sampling.transitions import Evaluated
 from pullback.sampling.transports import Coordinates
 from pullback.sampling.transports.affine import diagonal
 from pullback.sampling.transports.centring import PartialCentring
@@ -29,6 +28,7 @@ from pullback.sampling.transports.conditional import ConditionalGaussian
 from pullback.sampling.transports.latent import LatentBlock
 
 _MAX_DRAWS = 64
+_COUPLED = 0.25  # A random walk has up to 1.
 _MISFIT, _MOST = 0.5, 0.9  # A transport must do this well at this share of the draws.
 
 
@@ -49,16 +49,15 @@ class Evidence:
     def candidates(self, max_work: float) -> Iterator[tuple[ConditionalGaussian, float]]:
         """Transports, the most promising first, with the work that each adds to the density."""
         target, declared, is_suspect = self._target, self._declared, self._pulls > 0
-        u, drawn = self._drawn
         # Asked first, since all that follows compiles.
-        if declared.is_fixed(is_suspect) and _standard_share(self._z, drawn.gradient) > 1 / 2:
+        if declared.is_fixed(is_suspect) and self._is_uncoupled():
             return
         if not (declared.may_gain(is_suspect) and target.programs.once(_is_smooth, target.model)):
             return
-        found = hyperparameters.chosen(declared, is_suspect, self._products, u, target.dtype)
+        found = hyperparameters.chosen(declared, is_suspect, self._products, self._u, target.dtype)
         # Holding an element is always safe, but leaves its dependence on the others to the metric.
         cautious = found | ((declared.roles == "undeclared") & (declared.sizes == 1))
-        times = functools.partial(self._products, u[-1])
+        times = functools.partial(self._products, self._u[-1])
         for is_held in np.unique([found, cautious], axis=0):
             if block := find_block(declared, is_held, times, target.dtype, max_work):
                 block, work = target.programs.once(_with_work, target.model, block)
@@ -90,12 +89,21 @@ class Evidence:
         )
 
     @functools.cached_property
-    def _drawn(self) -> Evaluated:
-        return self._target.evaluate(self._coordinates, self._z)
-
-    @property
     def _u(self) -> np.ndarray:
-        return self._drawn.u
+        return self._target.evaluate(self._coordinates, self._z).u
+
+    def _is_uncoupled(self) -> bool:
+        """Whether every axis's gradient follows that axis, and hardly the others.
+
+        A fixed Gaussian then has nothing to add to the metric. Draws swap half of their axes.
+        """
+        z = self._z
+        is_swapped = np.random.default_rng(0).random(z.shape) < 0.5
+        mixed = np.where(is_swapped, np.roll(z, len(z) // 2, axis=0), z)
+        before, after = (self._target.evaluate(self._coordinates, x).point for x in (z, mixed))
+        changes = (after.gradient - before.gradient) ** 2
+        by_others, by_itself = (np.sum(changes * x, axis=0) for x in (~is_swapped, is_swapped))
+        return bool((by_others < _COUPLED * by_itself).all())
 
     def _products(self, u: np.ndarray, rows: np.ndarray) -> np.ndarray:
         target, lanes, found = self._target, lanes_for(self._target.model), []
@@ -122,22 +130,14 @@ def start_in(
     scale = np.where((scale > 0) & (scale < np.inf), scale, 1)
     if isinstance(centring, ConditionalGaussian):
         latent = centring.block.elements
-        centre[latent], scale[latent] = 0, 1
-        if _standard_share(v[:, latent], gradient[:, latent]) < _MOST:
+        centre[latent], scale[latent], z, g = 0, 1, v[:, latent], gradient[:, latent]
+        # A standard normal's gradient is -z, however far from it the chains still are.
+        if np.mean(np.sum((z + g) ** 2, axis=1) <= _MISFIT * np.sum(z**2 + g**2, axis=1)) < _MOST:
             return None
     metric = diagonal(centre, scale, target.dtype)
     z, level = (v - metric.centre) / metric.scale, points.log_density + metric.log_det
     point = Point(*(x[:chains].astype(target.dtype) for x in (z, level, gradient * metric.scale)))
     return Start(Coordinates(metric, centring), point)
-
-
-def _standard_share(z: np.ndarray, gradient: np.ndarray) -> float:
-    """Of the points at which the gradient is roughly a standard normal's, ``-z``.
-
-    That holds however far from it the chains still are.
-    """
-    misfit, size = np.sum((z + gradient) ** 2, axis=1), np.sum(z**2 + gradient**2, axis=1)
-    return float(np.mean(misfit <= _MISFIT * size))
 
 
 def _is_smooth(model: Model) -> bool:

@@ -44,7 +44,7 @@ class Recording:
         self._failures: list[tuple[tuple[slice, ...], Exception]] = []
         empty = len(stages), driver.layout.chains, 0
         outputs, blank = kept_outputs(target.model, target.settings.keep), np.zeros(0, target.dtype)
-        stats = _stats(blank, Info(*[blank] * len(Info._fields)), stages[0])
+        stats = _stats(blank, Info(*[blank] * len(Info._fields)), stages)
         self.draws = {name: np.empty(empty + x.shape, x.dtype) for name, x in outputs.items()}
         self.stats = {name: np.empty(empty, x.dtype) for name, x in stats.items()}
         self.grow(stages[0].draws)
@@ -135,7 +135,7 @@ class Recording:
         for name, values in zip(names, kept.values, strict=True):
             self.draws[name][where] = values[used]
         kept = Kept([], kept.log_det[used], kept.scalars[used])
-        for name, values in _stats(kept.log_density, kept.info, self.stages[0]).items():
+        for name, values in _stats(kept.log_density, kept.info, self.stages).items():
             self.stats[name][where] = values
 
     def _blank_derived(self, where: tuple[slice, ...], error: Exception) -> None:
@@ -152,7 +152,8 @@ class Recording:
         self.derived_problems = self.derived_problems or [Problem("derived", derived, message)]
 
 
-def _stats(log_density: np.ndarray, info: Info, stage: Stage) -> dict[str, np.ndarray]:
+def _stats(log_density: np.ndarray, info: Info, stages: Sequence[Stage]) -> dict[str, np.ndarray]:
+    stage, jumps = stages[0], np.reshape([each.controls.jumps for each in stages], (-1, 1, 1))
     acceptance_rate, _, step_size, energy, n_steps, diverging, saturated, *_ = map(np.asarray, info)
     stats = {
         "lp": log_density,
@@ -165,6 +166,6 @@ def _stats(log_density: np.ndarray, info: Info, stage: Stage) -> dict[str, np.nd
         return stats
     return stats | {
         "energy": energy,
-        "tree_depth": np.ceil(np.log2(n_steps / stage.thin - stage.controls.jumps + 1)).astype(int),
+        "tree_depth": np.ceil(np.log2(n_steps / stage.thin - jumps + 1)).astype(int),
         "reached_max_treedepth": saturated > 0,
     }
