@@ -90,7 +90,6 @@ def test_components_and_data_may_lie_anywhere(name):
     ],
     ids=["apart", "spike"],
 )
-@pytest.mark.filterwarnings("ignore:The density rises and narrows")  # One run in ten is warned.
 def test_a_tilt_that_is_only_rough_leaves_the_target_unchanged(prior):
     x = np.linspace(-20, 10, 60001)
     weights = special.softmax(np.asarray(prior.log_prob(x), float) + stats.norm(x).logpdf(-6))
@@ -99,7 +98,6 @@ def test_a_tilt_that_is_only_rough_leaves_the_target_unchanged(prior):
     assert_moments(draws, mean, np.sqrt(weights @ (x - mean) ** 2))
 
 
-@pytest.mark.filterwarnings("ignore:The density rises and narrows")  # One run in thirty is warned.
 def test_correlated_coefficients_are_tilted_by_their_marginal_likelihoods():
     y, cov = np.array([1.0, 0.5]), 0.25 * np.array([[1, -0.95], [-0.95, 1]])
     model = pb.Model(

@@ -13,7 +13,7 @@ from pullback.base.arrays import tree_where
 from pullback.model import Model
 from pullback.sampling.kernels.base import Info, Kernel, LogDensity, Params, Point
 from pullback.sampling.transports import Coordinates
-from pullback.sampling.transports.centring import mixtures
+from pullback.sampling.transports.centring import elements_of, mixtures
 from pullback.sampling.transports.conditional import priors_given
 from pullback.sampling.transports.quantiles import Quantiles
 
@@ -48,6 +48,17 @@ def with_jumps(kernel: Kernel, count: Array, model: Model, coordinates: Coordina
         return point, info._replace(n_steps=info.n_steps + count)
 
     return kernel._replace(step=step, noise=noise)
+
+
+def beside_jumps(gradient: Array, count: Array, model: Model, coordinates: Coordinates) -> Array:
+    """A gradient in ``z`` without its part along the mixtures, if each has a jump.
+
+    The edges of a component are steep, but they are then no neck that chains must squeeze through.
+    """
+    if not (is_mixture := elements_of(model, mixtures(model))).any():
+        return gradient
+    metric, is_left_out = coordinates.metric, is_mixture & (count >= is_mixture.sum())
+    return metric.whiten_gradient(jnp.where(is_left_out, 0, metric.unwhiten_gradient(gradient)))
 
 
 def _propose(

@@ -16,7 +16,7 @@ from pullback.base.hoisting import hoist_constants
 from pullback.base.jaxprs import LOOPS, equations, rows_per_call
 from pullback.model import Model
 from pullback.sampling import kernels
-from pullback.sampling.jumps import with_jumps
+from pullback.sampling.jumps import beside_jumps, with_jumps
 from pullback.sampling.kernels import Info, Params, Point
 from pullback.sampling.stages import Controls
 from pullback.sampling.state import SCOUT_WINDOW, Chains, Moments, Tally, Trace, info_in
@@ -111,7 +111,9 @@ def advance(
                 so_far = jnp.where(is_added, _read(trace.scalars, chain, row)[2:], 0)
                 scalars = jnp.stack([point.log_density, log_factor, *info])
                 draw = Trace(point.position, point.gradient, scalars + jnp.pad(so_far, (2, 0)))
-                new = (point, log_factor), draw, _updated(moments, point, info, i == 0)
+                slope = beside_jumps(point.gradient, controls.jumps, model, coordinates)
+                tallied = _updated(moments, point._replace(gradient=slope), info, i == 0)
+                new = (point, log_factor), draw, tallied
                 if batch_axis:
                     is_due = (i < span.end) & (scout < span.scouts)
                     new = tree_where(is_due, new, (own, _read(trace, chain, row), moments))

@@ -21,7 +21,7 @@ from pullback.sampling.starts import Start, starts_are_given
 from pullback.sampling.state import SCOUT_WINDOW, Chains, RunState, Trace
 from pullback.sampling.target import Target
 from pullback.sampling.transports import Coordinates
-from pullback.sampling.transports.centring import PartialCentring, mixtures
+from pullback.sampling.transports.centring import PartialCentring, elements_of, mixtures
 from pullback.sampling.transports.conditional import ConditionalGaussian
 
 _MAX_LANDMARKS = 8
@@ -57,8 +57,7 @@ class Warmup:
         may_condition = (
             not layout.datasets and target.has_gradient and target.programs.has_bounded_cost
         )
-        names = target.programs.once(mixtures, target.model)
-        jumping = sum(slot.stop - slot.start for slot in target.model.slots if slot.name in names)
+        jumping = int(elements_of(target.model, target.programs.once(mixtures, target.model)).sum())
         options = Options(*shape, warmup, earlier and earlier.stage, may_condition, jumping)
         self._policy = warm_up(options)
         self._previous: Stage | None = None

@@ -11,7 +11,7 @@ from pullback.base.arrays import tree_where
 from pullback.base.batches import map_rows
 from pullback.model import Model
 from pullback.sampling.kernels import Point
-from pullback.sampling.transports.centring import PartialCentring, classify, mixtures
+from pullback.sampling.transports.centring import PartialCentring, classify, elements_of, mixtures
 
 PROBES = 32
 _PERTURBATION_IN_SDS = 0.1
@@ -26,7 +26,7 @@ def recentre(
     perturbed at once, by signs that are orthogonal over the probes, so that their effects on each
     other cancel. If the density fails at any point in the new coordinates, the old ones stay.
     """
-    signs, is_mixture = _signs(model), _elements_of(model, mixtures(model))
+    signs, is_mixture = _signs(model), elements_of(model, mixtures(model))
     u = map_rows(lambda v: old.forward(model, v)[0], points.position, count, lanes)
     probes = u[first + jnp.arange(PROBES) * (count - first) // PROBES]
     perturbations = signs * _PERTURBATION_IN_SDS * probes.std(axis=0)
@@ -76,13 +76,9 @@ def _marginal(u: Array, gradient: Array, conditional: Array) -> tuple[Array, Arr
     return explained * curvature, explained * jnp.mean(gradient + curvature * u, axis=0)
 
 
-def _elements_of(model: Model, names: tuple[str, ...]) -> np.ndarray:
-    return np.concatenate([np.full(s.stop - s.start, s.name in names) for s in model.slots])
-
-
 def _signs(model: Model) -> np.ndarray:
     """Rows of a Hadamard matrix, shaped (probe, element). Other parameters get 0."""
-    is_hierarchical, rng = _elements_of(model, classify(model)[0]), np.random.default_rng(0)
+    is_hierarchical, rng = elements_of(model, classify(model)[0]), np.random.default_rng(0)
     patterns = np.zeros(model.dimension, int)
     patterns[is_hierarchical] = rng.permutation(is_hierarchical.sum()) % PROBES
     parity = np.bitwise_count(np.arange(PROBES)[:, None] & patterns)

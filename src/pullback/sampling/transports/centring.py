@@ -209,6 +209,11 @@ def mixtures(model: Model) -> tuple[str, ...]:
     return _names_where(model, lambda name, prior: has_quantiles(prior))
 
 
+def elements_of(model: Model, names: tuple[str, ...]) -> np.ndarray:
+    """A mask of ``u``."""
+    return np.concatenate([np.full(s.stop - s.start, s.name in names) for s in model.slots])
+
+
 def _names_where(model: Model, holds: Callable[[str, Declaration], bool]) -> tuple[str, ...]:
     names = []
 
