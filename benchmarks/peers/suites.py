@@ -40,6 +40,7 @@ class Suite(NamedTuple):
     title: str = "The thirteen models"
     tuned: tuple[str, ...] = (*MODELS, *SIMULATED)
     held_out: tuple[str, ...] = tuple(HELD_OUT)
+    held_out_title: str = "Held-out models, not used in tuning"
     seeds: int = 5
     # No cold times: compiled code is kept on disk, and the cap is on sampling alone.
     warm_only: bool = False
@@ -97,6 +98,7 @@ SLOW = Suite(
     title="The twelve slow posteriors",
     tuned=tuple(slow.SLOW),
     held_out=tuple(SLOW_HELD_OUT),
+    held_out_title="Three of other kinds",
     seeds=1,
     warm_only=True,
 )

@@ -61,7 +61,7 @@ class Report:
         parts = [self._about()]
         groups = {
             self.suite.title: self.suite.tuned,
-            "Held-out models, not used in tuning": self.suite.held_out,
+            self.suite.held_out_title: self.suite.held_out,
         }
         for title, models in groups.items():
             parts += [
